@@ -1,0 +1,9 @@
+common_sources = files('log.c', 'util.c')
+
+common_deps = [json_c, xxhash, threads, libm]
+common = declare_dependency(
+  link_with: static_library('common', common_sources, include_directories: top,
+                            dependencies: common_deps),
+  include_directories: top,
+  dependencies: common_deps,
+)

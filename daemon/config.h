@@ -1,0 +1,23 @@
+/* The daemon's settings, from the config file and the command line. Constant once loaded. */
+#pragma once
+
+#include "common/util.h"
+
+struct config {
+	char *socket;
+	char *state_dir;
+	char *cgroup; /* NULL is the whole system */
+	ARRAY(char *) debug_dirs;
+	char *debuginfod; /* URLs between spaces; NULL is off */
+	unsigned frequency_hz;
+	unsigned workers;  /* 0 picks a number to suit the CPUs */
+	double cpu_budget; /* a share of all CPUs, 0 to 1 */
+	int64_t retention_ns;
+	int64_t max_size_bytes;
+	int64_t max_memory_bytes;
+};
+
+/* Returns -1 if the daemon is to run, or else an exit status after printing what there is to say.
+ */
+int config_load(struct config *config, int argc, char **argv);
+void config_deinit(struct config *config);

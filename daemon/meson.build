@@ -1,0 +1,23 @@
+libdw = dependency('libdw', version: '>= 0.188')
+libelf = dependency('libelf')
+sqlite = dependency('sqlite3')
+zstd = dependency('libzstd')
+
+daemon_sources = files('errand.c')
+daemon_deps = [common, libdw, libelf, sqlite, zlib, zstd, dependency('libsystemd')]
+
+# Includes point up this list, never down.
+subdir('binary')
+subdir('runtime')
+subdir('store')
+subdir('symbols')
+subdir('query')
+subdir('process')
+subdir('unwind')
+subdir('capture')
+subdir('server')
+
+daemon = declare_dependency(
+  link_with: static_library('daemon', daemon_sources, dependencies: daemon_deps),
+  dependencies: daemon_deps,
+)

@@ -1,0 +1,25 @@
+/* Selects, aggregates and names history. Calls block, and several threads may be in them. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "common/json.h"
+#include "common/profile.h"
+#include "common/request.h"
+
+struct query {
+	struct store *store;
+	struct symbols *symbols;
+	const atomic_bool *cancelled; /* once set, the query ends soon with -ECANCELED */
+	char error[256];	      /* for the user, when a call fails */
+};
+
+/*
+ * These see all that store_add() took before the call. They return 0, -EINVAL for a bad request,
+ * or another -errno. The JSON results are the replies that docs/protocol.md describes.
+ */
+int query_profile(struct query *query, const struct profile_request *request,
+		  struct profile **profile);
+int query_timeline(struct query *query, const struct timeline_request *request,
+		   json_object **reply);
+int query_binaries(struct query *query, const struct selection *selection, json_object **reply);

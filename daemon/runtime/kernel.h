@@ -1,0 +1,29 @@
+/* Names for kernel addresses, from kallsyms. Any thread may call. */
+#pragma once
+
+#include "common/json.h"
+#include "daemon/stack.h"
+
+struct kernel_names;
+
+/* Starts to read kallsyms in the background. */
+struct kernel_names *kernel_names_new(void);
+void kernel_names_free(struct kernel_names *names);
+
+/* A PERF_RECORD_KSYMBOL. */
+void kernel_names_note(struct kernel_names *names, uint64_t address, uint32_t bytes,
+		       const char *name, bool removed);
+
+/* An unchanging table. Its frames' strings live until it is put back. */
+struct kernel_table *kernel_table_get(struct kernel_names *names);
+void kernel_table_put(struct kernel_table *table);
+
+/*
+ * Always fills in the frame, as "[unknown]" if need be. Never blocks. False means that kallsyms is
+ * being read, and that a later table may know better. sampled_ns is CLOCK_MONOTONIC.
+ */
+bool kernel_table_frame(struct kernel_table *table, uint64_t address, int64_t sampled_ns,
+			struct frame *frame);
+
+/* Fills in the "kernel" section. */
+void kernel_names_status(struct kernel_names *names, json_object *status);

@@ -1,0 +1,71 @@
+/* An unwound sample: what the sampling path hands to the store. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "common/profile.h"
+
+#define BUILD_ID_MAX_BYTES 64
+#define STACK_MAX_FRAMES 2304 /* user and kernel frames together */
+
+enum binary_kind {
+	BINARY_ELF,    /* addresses are the file's virtual addresses; named when asked for */
+	BINARY_UNREAD, /* a file that could not be read; addresses are file offsets */
+	BINARY_KERNEL, /* the kernel, a module or BPF; frames come with their names */
+	BINARY_JIT,    /* anonymous code; frames come with their names, if those are known yet */
+	BINARY_MARKER, /* no code; frames come with their names */
+};
+
+/* What the store keeps of a binary. */
+struct binary_id {
+	/* A hash of the build ID, or of the content where there is none. Stable across restarts. */
+	uint64_t key;
+	enum binary_kind kind;
+	char build_id[2 * BUILD_ID_MAX_BYTES + 1]; /* hex, or "" */
+	const char *path;			   /* as the process saw it, or [vdso], [kernel] */
+	uint64_t text_address, text_bytes, text_offset;
+};
+
+/*
+ * Two frames are the same if binary->key and address are. A caller's address is its return
+ * address minus one. In a frame that comes with a name, the address is a hash of that name.
+ */
+struct frame {
+	const struct binary_id *binary;
+	uint64_t address;
+	const char *name;
+};
+
+/* A thread as it was when sampled. */
+struct task {
+	pid_t pid, tid;
+	uid_t uid; /* (uid_t)-1 if unknown */
+	char comm[16], process_comm[16];
+	const char *cgroup; /* "/system.slice/redis.service", or "" */
+	uint64_t key;	    /* a hash of all the above */
+};
+
+/* Samples of one event from one source. Counts of different series never mix. */
+struct series {
+	char event[128];
+	enum profile_unit unit;
+	int64_t recording; /* 0 for always-on sampling */
+};
+
+struct stack {
+	const struct series *series;
+	const struct task *task;
+	int64_t time_ns; /* CLOCK_REALTIME */
+	uint64_t count;	 /* above 1 when it stands for samples that were not taken */
+	uint64_t weight;
+	bool truncated;		    /* the root was not reached */
+	size_t depth;		    /* above 0 unless truncated */
+	const struct frame *frames; /* innermost first */
+};
+
+/* Where a process had a binary. */
+struct mapping_id {
+	pid_t pid;
+	const struct binary_id *binary;
+	uint64_t start, end, offset;
+};

@@ -1,0 +1,8 @@
+# fuzz_NAME.c, a line each. Seeds are in corpus/NAME.
+fuzz_targets = [
+]
+
+foreach name : fuzz_targets
+  executable('fuzz_' + name, 'fuzz_' + name + '.c', dependencies: daemon,
+             c_args: '-Wno-missing-prototypes', link_args: '-fsanitize=fuzzer')
+endforeach

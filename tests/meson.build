@@ -1,0 +1,8 @@
+cmocka = dependency('cmocka', required: get_option('tests'))
+if cmocka.found()
+  subdir('unit')
+  subdir('bench')
+endif
+if get_option('fuzz')
+  subdir('fuzz')
+endif

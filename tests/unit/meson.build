@@ -1,0 +1,16 @@
+# test_NAME.c, a line each.
+daemon_tests = [
+  'errand',
+]
+
+client_tests = [
+]
+
+foreach name : daemon_tests
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [daemon, cmocka]),
+       timeout: 300)
+endforeach
+foreach name : client_tests
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [client, cmocka]),
+       timeout: 300)
+endforeach
