@@ -3,6 +3,7 @@
 
 #include <libelf.h>
 
+#include "common/cursor.h"
 #include "common/util.h"
 
 struct gopcln {
@@ -30,8 +31,13 @@ bool gopcln_locate(Elf *elf, struct gopcln_place *place);
 
 bool gopcln_init(struct gopcln *table, const void *data, size_t size, uint64_t text_address);
 bool gopcln_function(const struct gopcln *table, uint64_t index, struct go_function *function);
-bool gopcln_find(const struct gopcln *table, uint64_t address, struct go_function *function);
 
-/* How far the stack pointer is below its value on entry, or -1. */
-int64_t gopcln_frame_bytes(const struct gopcln *table, const struct go_function *function,
-			   uint64_t address);
+/* Walks a function's spans of code, in each of which the stack pointer stays put. */
+struct go_span {
+	uint64_t start, end;
+	int64_t frame_bytes; /* how far the stack pointer is below its value on entry */
+	struct cursor next;
+};
+void go_span_init(struct go_span *span, const struct gopcln *table,
+		  const struct go_function *function);
+bool go_span_next(struct go_span *span, const struct gopcln *table);

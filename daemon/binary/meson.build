@@ -1,0 +1,1 @@
+daemon_sources += files('gopcln.c', 'origin.c', 'sections.c')
