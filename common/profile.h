@@ -88,3 +88,8 @@ DEFINE_CLEANUP(struct profile *, profile_free)
 
 /* The profile's own copy of a string, made valid UTF-8. Equal strings give the same pointer. */
 const char *profile_string(struct profile *profile, const char *text);
+
+/* How many bytes at the start of a string are well-formed UTF-8. */
+size_t utf8_valid_bytes(const char *text);
+/* A copy with U+FFFD for each byte that is not. */
+RETURNS_MEMORY char *utf8_mend(const char *text);
