@@ -1,4 +1,4 @@
-common_sources = files('interner.c', 'log.c', 'profile.c', 'util.c')
+common_sources = files('interner.c', 'log.c', 'quantity.c', 'profile.c', 'util.c')
 
 common_deps = [json_c, xxhash, threads, libm]
 common = declare_dependency(

@@ -3,8 +3,8 @@ libelf = dependency('libelf')
 sqlite = dependency('sqlite3')
 zstd = dependency('libzstd')
 
-daemon_sources = files('errand.c')
-daemon_deps = [common, libdw, libelf, sqlite, zlib, zstd, dependency('libsystemd')]
+daemon_sources = files('config.c', 'errand.c')
+daemon_deps = [common, libdw, libelf, sqlite, zlib, zstd, dependency('inih'), dependency('libsystemd')]
 
 # Includes point up this list, never down.
 subdir('binary')

@@ -1,5 +1,7 @@
 # test_NAME.c, a line each.
 daemon_tests = [
+  'config',
+  'quantity',
   'errand',
 ]
 
