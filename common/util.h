@@ -68,7 +68,7 @@ static inline void close_cleanup(const int *fd)
 		(array).count++;                                                                   \
 	} while (0)
 #define ARRAY_FOREACH(item, array)                                                                 \
-	for (__typeof__((array).items) item = (array).items;                                       \
+	for (__typeof__(&*(array).items) item = (array).items;                                     \
 	     item && item < (array).items + (array).count; item++)
 #define ARRAY_SORT(array, compare)                                                                 \
 	((array).count ? qsort((array).items, (array).count, sizeof(*(array).items), compare)      \
