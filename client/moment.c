@@ -1,0 +1,254 @@
+#include "client/moment.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/quantity.h"
+#include "common/util.h"
+
+#define DAY_S 86400
+
+static struct tm local_time(int64_t time_s)
+{
+	time_t time = time_s;
+	struct tm tm = { 0 };
+
+	localtime_r(&time, &tm);
+	return tm;
+}
+
+/* Tries the offsets of the day before and the day after, since mktime() would pick one silently. */
+static int local_resolve(struct tm wall, int64_t *time_s)
+{
+	int64_t as_utc_s = timegm(&wall);
+	long before = local_time(as_utc_s - DAY_S).tm_gmtoff;
+	long after = local_time(as_utc_s + DAY_S).tm_gmtoff;
+	bool before_fits = local_time(as_utc_s - before).tm_gmtoff == before;
+	bool after_fits = local_time(as_utc_s - after).tm_gmtoff == after;
+
+	*time_s = as_utc_s - (before_fits || !after_fits ? before : after);
+	return before != after && before_fits == after_fits ? -ENOTUNIQ : 0;
+}
+
+/* A time on a wall clock, as far as the text gave it. */
+struct wall_time {
+	struct tm tm;
+	bool has_date, has_year, has_clock, has_zone;
+	int days_back; /* from today, without a date */
+	long offset_s;
+};
+
+static bool take(const char **text, const char *format, struct tm *tm)
+{
+	struct tm parsed = *tm;
+	const char *rest = strptime(*text, format, &parsed);
+
+	if (!rest)
+		return false;
+	*tm = parsed;
+	*text = rest;
+	return true;
+}
+
+static bool take_date(const char **text, struct wall_time *wall)
+{
+	static const char *const days[] = { "tomorrow", "today", "yesterday" };
+	struct tm *tm = &wall->tm, weekday = { 0 };
+
+	for (int i = 0; i < 3; i++) {
+		if (take(text, days[i], tm)) {
+			wall->days_back = i - 1;
+			return true;
+		}
+	}
+	(void)(take(text, "%a,", &weekday) || take(text, "%a", &weekday));
+	wall->has_year = take(text, " %Y-%m-%d", tm) || take(text, " %Y/%m/%d", tm) ||
+			 take(text, " %d %b %Y", tm);
+	/* The spelling of the journal and syslog. */
+	wall->has_date = wall->has_year || take(text, " %b %d", tm);
+	return wall->has_date;
+}
+
+static void take_clock(const char **text, struct wall_time *wall)
+{
+	struct tm *tm = &wall->tm;
+
+	wall->has_clock = take(text, " %I:%M:%S %p", tm) || take(text, " %I:%M %p", tm) ||
+			  take(text, " %I %p", tm) || take(text, " %H:%M:%S", tm) ||
+			  take(text, " %H:%M", tm);
+	if (wall->has_clock && (**text == '.' || **text == ',') && isdigit((uint8_t)(*text)[1]))
+		*text += 1 + strspn(*text + 1, "0123456789");
+}
+
+static void take_zone(const char **text, int64_t now_s, struct wall_time *wall)
+{
+	struct tm zone = { 0 };
+
+	*text += strspn(*text, " ");
+	wall->has_zone = take(text, "utc", &zone) || take(text, "gmt", &zone) ||
+			 take(text, "z", &zone) || (wall->has_clock && take(text, "%z", &zone));
+	wall->offset_s = zone.tm_gmtoff;
+	/* Of other abbreviations, only those of this host's zone have one meaning. */
+	for (int months = 0; months < 12 && !wall->has_zone && **text; months += 3) {
+		zone = local_time(now_s - months * 30 * DAY_S);
+		if (zone.tm_zone && !strcasecmp(*text, zone.tm_zone)) {
+			*text += strlen(*text);
+			wall->has_zone = true;
+			wall->offset_s = zone.tm_gmtoff;
+		}
+	}
+}
+
+static int wall_resolve(const struct wall_time *wall, struct tm tm, int64_t *time_s)
+{
+	if (wall->has_zone) {
+		*time_s = timegm(&tm) - wall->offset_s;
+		return 0;
+	}
+
+	int error = local_resolve(tm, time_s);
+
+	/* A day has one start, also where the clocks change at midnight. */
+	return wall->has_clock ? error : 0;
+}
+
+static int wall_parse(const char *text, int64_t now_s, struct moment *moment)
+{
+	struct wall_time wall = { 0 };
+	bool has_day = take_date(&text, &wall);
+
+	if (has_day && *text == 't')
+		text++;
+	take_clock(&text, &wall);
+	take_zone(&text, now_s, &wall);
+	if (*text || !(has_day || wall.has_clock))
+		return -EINVAL;
+
+	struct tm today = local_time(now_s), tm = wall.tm;
+
+	if (wall.has_zone)
+		gmtime_r(&(time_t){ now_s + wall.offset_s }, &today);
+	if (!wall.has_date) {
+		tm.tm_mon = today.tm_mon;
+		tm.tm_mday = today.tm_mday - wall.days_back;
+	}
+	if (!wall.has_year)
+		tm.tm_year = today.tm_year - (tm.tm_mon > today.tm_mon);
+
+	struct tm normal = { .tm_year = tm.tm_year, .tm_mon = tm.tm_mon, .tm_mday = tm.tm_mday };
+
+	if (timegm(&normal) < 0 || (wall.has_date && normal.tm_mday != tm.tm_mday))
+		return -EINVAL;
+
+	int error = wall_resolve(&wall, tm, &moment->literal_s);
+
+	moment->latest_s = moment->literal_s;
+	/* A minute's grace: the clock that someone read may be ahead of this one. */
+	if (!has_day && moment->literal_s > now_s + 60) {
+		tm.tm_mday--;
+		error = wall_resolve(&wall, tm, &moment->latest_s);
+	}
+	return error;
+}
+
+static int relative_parse(char *text, int64_t now_s, int64_t *time_s)
+{
+	size_t length = strlen(text);
+	int64_t span_ns;
+
+	if (length > 3 && !strcmp(text + length - 3, "ago"))
+		text[length - 3 - (text[length - 4] == ' ')] = '\0';
+	if (!strncmp(text, "now", 3))
+		text += 3 + strspn(text + 3, " ");
+	if (!*text) {
+		*time_s = now_s;
+		return 0;
+	}
+
+	int sign = *text == '+' ? 1 : -1;
+
+	text += strspn(text, "+-") == 1;
+	/* A bare number could be minutes, an hour of the day or a year. */
+	if (!strpbrk(text, "smhdwy") || span_parse(text, &span_ns) < 0)
+		return -EINVAL;
+	*time_s = MAX(now_s + sign * (span_ns / NS_PER_S + !!(span_ns % NS_PER_S)), 0);
+	return 0;
+}
+
+int moment_parse(const char *text, int64_t now_s, struct moment *moment)
+{
+	char lower[128], *end;
+	size_t length = 0;
+
+	for (text += strspn(text, " \t\r\n"); *text; text++) {
+		if (length == sizeof(lower) - 1)
+			return -EINVAL;
+		lower[length++] = isspace((uint8_t)*text) ? ' ' : tolower((uint8_t)*text);
+	}
+	while (length && lower[length - 1] == ' ')
+		length--;
+	lower[length] = '\0';
+	*moment = (struct moment){ 0 };
+	if (!length)
+		return -EINVAL;
+	if (lower[0] == '@') {
+		moment->latest_s = moment->literal_s = strtoll(lower + 1, &end, 10);
+		if (*end == '.')
+			end += 1 + strspn(end + 1, "0123456789");
+		/* Eleven digits are milliseconds, or a slip. */
+		return isdigit((uint8_t)lower[1]) && !*end &&
+				       moment->latest_s < INT64_C(10000000000)
+			       ? 0
+			       : -EINVAL;
+	}
+
+	int error = wall_parse(lower, now_s, moment);
+
+	if (error != -EINVAL)
+		return error;
+	error = relative_parse(lower, now_s, &moment->latest_s);
+	moment->literal_s = moment->latest_s;
+	moment->relative = true;
+	return error;
+}
+
+static struct moment_text format_local(int64_t time_s, const char *format)
+{
+	struct tm tm = local_time(time_s);
+	struct moment_text out = { "" };
+	size_t length = strftime(out.text, sizeof(out.text), format, &tm);
+	int64_t resolved_s;
+
+	if (local_resolve(tm, &resolved_s) < 0)
+		strftime(out.text + length, sizeof(out.text) - length, "%z", &tm);
+	return out;
+}
+
+static bool same_day(int64_t a_s, int64_t b_s)
+{
+	struct tm a = local_time(a_s), b = local_time(b_s);
+
+	return a.tm_year == b.tm_year && a.tm_yday == b.tm_yday;
+}
+
+struct moment_text moment_format(int64_t time_s)
+{
+	return format_local(time_s, "%F %T");
+}
+
+struct moment_text moment_format_word(int64_t time_s, int64_t now_s)
+{
+	return format_local(time_s, same_day(time_s, now_s) ? "%T" : "%FT%T");
+}
+
+struct moment_text moment_format_window(int64_t since_s, int64_t until_s)
+{
+	struct moment_text out;
+
+	snprintf(out.text, sizeof(out.text), "%.28s to %.28s %.8s", moment_format(since_s).text,
+		 format_local(until_s, same_day(since_s, until_s) ? "%T" : "%F %T").text,
+		 local_time(until_s).tm_zone ?: "");
+	return out;
+}
