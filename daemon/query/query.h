@@ -23,3 +23,6 @@ int query_profile(struct query *query, const struct profile_request *request,
 int query_timeline(struct query *query, const struct timeline_request *request,
 		   json_object **reply);
 int query_binaries(struct query *query, const struct selection *selection, json_object **reply);
+
+/* Fills in the "frames" section. The figures are cached, so that polling stays cheap. */
+void query_status(struct query *query, json_object *status);
