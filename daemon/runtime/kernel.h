@@ -8,11 +8,13 @@ struct kernel_names;
 
 /* Starts to read kallsyms in the background. */
 struct kernel_names *kernel_names_new(void);
+/* The same, with /proc and /sys looked for under `root`. */
+struct kernel_names *kernel_names_new_at(const char *root);
 void kernel_names_free(struct kernel_names *names);
 
-/* A PERF_RECORD_KSYMBOL. */
+/* A PERF_RECORD_KSYMBOL. time_ns is the record's, on CLOCK_MONOTONIC. */
 void kernel_names_note(struct kernel_names *names, uint64_t address, uint32_t bytes,
-		       const char *name, bool removed);
+		       const char *name, bool removed, int64_t time_ns);
 
 /* An unchanging table. Its frames' strings live until it is put back. */
 struct kernel_table *kernel_table_get(struct kernel_names *names);

@@ -1,0 +1,3 @@
+daemon_sources += files(
+  'jit.c', 'jit_file.c', 'jit_format.c', 'jit_table.c', 'kallsyms.c', 'kernel.c', 'ksymbols.c',
+)

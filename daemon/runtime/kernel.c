@@ -1,0 +1,404 @@
+/*
+ * Kernel frames are named as they are sampled, so history outlives a reboot. kallsyms takes tens
+ * of milliseconds to read, so it is read once, and again only if the modules have changed or an
+ * address is in nothing known. No record tells of modules, but each load and unload raises the
+ * count of uevents, which is cheap to look at before a module's name is trusted.
+ */
+#include "daemon/runtime/kernel.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <xxhash.h>
+
+#include "common/cursor.h"
+#include "daemon/errand.h"
+#include "daemon/runtime/ksymbols.h"
+#include "daemon/runtime/text.h"
+
+#define FIRST_PAUSE_NS NS_PER_S
+#define LONGEST_PAUSE_NS (600 * NS_PER_S)
+#define PATIENCE_NS (5 * NS_PER_S)
+#define UNKNOWN_NAME "[unknown]"
+
+/* One reading of kallsyms. */
+struct reading {
+	atomic_uint references;
+	struct kallsyms kallsyms;
+	struct binary_id bpf;
+	uint64_t modules_hash;
+	int64_t started_ns;
+	int error;
+};
+
+struct kernel_table {
+	atomic_uint references;
+	struct kernel_names *names;
+	struct reading *reading;
+	struct ksymbols generated;
+	uint64_t version;
+};
+
+struct kernel_names {
+	atomic_uint references;
+	char *root;
+	int uevents_fd;
+
+	pthread_mutex_t lock;
+	struct reading *reading;
+	struct ksymbols generated;
+	struct kernel_table *table;
+	uint64_t version; /* of `reading` and `generated` together */
+	uint64_t uevents;
+	int64_t checked_ns; /* when the modules were last known to be those of `reading` */
+	int64_t busy_ns;    /* when the errand was started, or 0 */
+	int64_t pause_ns;   /* between readings that unknown addresses ask for */
+	bool must_read;
+	uint64_t wanted_address;
+	uint64_t readings, unknown_frames;
+};
+
+static void reading_put(struct reading *reading)
+{
+	if (atomic_fetch_sub(&reading->references, 1) != 1)
+		return;
+	kallsyms_deinit(&reading->kallsyms);
+	free(reading);
+}
+
+static void names_put(void *context)
+{
+	struct kernel_names *names = context;
+
+	if (atomic_fetch_sub(&names->references, 1) != 1)
+		return;
+	reading_put(names->reading);
+	ksymbols_deinit(&names->generated);
+	close_cleanup(&names->uevents_fd);
+	pthread_mutex_destroy(&names->lock);
+	free(names->root);
+	free(names);
+}
+
+static void read_build_id(const char *path, struct binary_id *binary)
+{
+	size_t bytes = 0;
+	AUTO_FREE char *notes = read_file(path, 64 * KIB, &bytes);
+	struct cursor cursor = cursor_at(notes, notes ? bytes : 0, 0);
+
+	while (cursor_left(&cursor)) {
+		uint64_t name_bytes = cursor_u32(&cursor), id_bytes = cursor_u32(&cursor);
+		uint32_t type = cursor_u32(&cursor);
+		const uint8_t *name = cursor_take(&cursor, roundup(name_bytes, 4));
+		const uint8_t *id = cursor_take(&cursor, roundup(id_bytes, 4));
+
+		if (name && id && type == NT_GNU_BUILD_ID && name_bytes == 4 &&
+		    !memcmp(name, "GNU", 4) && id_bytes <= BUILD_ID_MAX_BYTES)
+			hex_encode(binary->build_id, id, id_bytes);
+	}
+}
+
+static void identify(struct binary_id *binary, const char *path)
+{
+	binary->kind = BINARY_KERNEL;
+	binary->path = path;
+	binary->key = XXH3_64bits_withSeed(binary->build_id, strlen(binary->build_id),
+					   XXH3_64bits(path, strlen(path)));
+}
+
+static struct reading *reading_new(void)
+{
+	struct reading *reading = NEW(struct reading);
+
+	reading->references = 1;
+	kallsyms_init(&reading->kallsyms);
+	identify(&reading->bpf, "[bpf]");
+	return reading;
+}
+
+static void identify_owners(struct reading *reading, const char *root)
+{
+	ARRAY_FOREACH (owner, reading->kallsyms.owners) {
+		AUTO_FREE char *path =
+			owner == reading->kallsyms.owners.items
+				? xasprintf("%s/sys/kernel/notes", root)
+				: xasprintf("%s/sys/module/%.*s/notes/.note.gnu.build-id", root,
+					    (int)strcspn(owner->path + 1, "]"), owner->path + 1);
+
+		read_build_id(path, &owner->binary);
+		identify(&owner->binary, owner->path);
+	}
+}
+
+/* A module that took another's place cannot name samples from before it was seen there. */
+static void date_modules(struct reading *reading, const struct reading *before)
+{
+	ARRAY_FOREACH (owner, reading->kallsyms.owners) {
+		ARRAY_FOREACH (old, before->kallsyms.owners) {
+			if (old->start >= owner->end || owner->start >= old->end)
+				continue;
+			if (old->binary.key == owner->binary.key) {
+				owner->since_ns = old->start == owner->start ? old->since_ns
+									     : reading->started_ns;
+				break;
+			}
+			owner->since_ns = reading->started_ns;
+		}
+	}
+}
+
+/* Of all in /proc/modules but the use counts and users, which change all the time. */
+static uint64_t hash_modules(const char *root)
+{
+	AUTO_FREE char *path = xasprintf("%s/proc/modules", root);
+	size_t bytes = 0;
+	AUTO_FREE char *content = read_file(path, MIB, &bytes);
+	struct text rest = { content, content ? bytes : 0 }, line;
+	uint64_t hash = 0;
+
+	while (text_take_line(&rest, &line)) {
+		for (unsigned field = 0; field < 6; field++) {
+			struct text word = text_take_word(&line);
+
+			if (field != 2 && field != 3)
+				hash = XXH3_64bits_withSeed(word.start, word.bytes, hash);
+		}
+	}
+	return hash;
+}
+
+/* 0 if there is no telling. */
+static uint64_t count_uevents(const struct kernel_names *names)
+{
+	char digits[32] = "";
+
+	if (names->uevents_fd < 0 || pread(names->uevents_fd, digits, sizeof(digits) - 1, 0) < 0)
+		return 0;
+	return strtoull(digits, NULL, 10);
+}
+
+static void install(struct kernel_names *names, struct reading *reading)
+{
+	reading_put(names->reading);
+	names->reading = reading;
+	if (reading->kallsyms.symbols.count)
+		ksymbols_merge(&names->generated, &reading->kallsyms, reading->started_ns);
+	names->version++;
+	names->readings++;
+	if (kallsyms_find(&reading->kallsyms, names->wanted_address) ||
+	    ksymbols_find(&names->generated, names->wanted_address, reading->started_ns))
+		names->pause_ns = FIRST_PAUSE_NS;
+	else if (names->must_read)
+		names->pause_ns = CLAMP(2 * names->pause_ns, FIRST_PAUSE_NS, LONGEST_PAUSE_NS);
+}
+
+/* The errand. Nothing else changes names->reading, and only one runs at a time. */
+static void refresh(void *context)
+{
+	struct kernel_names *names = context;
+	int64_t started_ns = clock_ns(CLOCK_MONOTONIC);
+	uint64_t uevents = count_uevents(names), modules_hash = hash_modules(names->root);
+	struct reading *reading = NULL;
+
+	if (names->must_read || modules_hash != names->reading->modules_hash) {
+		AUTO_FREE char *path = xasprintf("%s/proc/kallsyms", names->root);
+
+		reading = reading_new();
+		reading->started_ns = started_ns;
+		reading->modules_hash = modules_hash;
+		reading->error = kallsyms_read(&reading->kallsyms, path);
+		kallsyms_finish(&reading->kallsyms, sysconf(_SC_PAGESIZE));
+		identify_owners(reading, names->root);
+		date_modules(reading, names->reading);
+	}
+	pthread_mutex_lock(&names->lock);
+	if (reading)
+		install(names, reading);
+	names->uevents = uevents;
+	names->checked_ns = started_ns;
+	names->busy_ns = 0;
+	pthread_mutex_unlock(&names->lock);
+}
+
+static void start_refresh(struct kernel_names *names, bool must_read, uint64_t wanted_address)
+{
+	names->busy_ns = clock_ns(CLOCK_MONOTONIC);
+	names->must_read = must_read;
+	names->wanted_address = wanted_address;
+	atomic_fetch_add(&names->references, 1);
+	struct errand *errand = errand_start(ERRAND_LANE_PROCESS(0), refresh, names_put, names);
+
+	if (!errand)
+		names->busy_ns = 0;
+	errand_put(errand);
+}
+
+struct kernel_names *kernel_names_new_at(const char *root)
+{
+	struct kernel_names *names = NEW(struct kernel_names);
+	AUTO_FREE char *path = xasprintf("%s/sys/kernel/uevent_seqnum", root);
+
+	names->references = 1;
+	names->root = xstrdup(root);
+	names->uevents_fd = open(path, O_RDONLY | O_CLOEXEC);
+	names->reading = reading_new();
+	identify_owners(names->reading, root);
+	pthread_mutex_init(&names->lock, NULL);
+	pthread_mutex_lock(&names->lock);
+	start_refresh(names, true, 0);
+	pthread_mutex_unlock(&names->lock);
+	return names;
+}
+
+struct kernel_names *kernel_names_new(void)
+{
+	return kernel_names_new_at("");
+}
+
+void kernel_names_free(struct kernel_names *names)
+{
+	if (!names)
+		return;
+	kernel_table_put(names->table);
+	names_put(names);
+}
+
+void kernel_names_note(struct kernel_names *names, uint64_t address, uint32_t bytes,
+		       const char *name, bool removed, int64_t time_ns)
+{
+	pthread_mutex_lock(&names->lock);
+	ksymbols_note(&names->generated, address, bytes, name, removed, time_ns);
+	names->version++;
+	pthread_mutex_unlock(&names->lock);
+}
+
+struct kernel_table *kernel_table_get(struct kernel_names *names)
+{
+	pthread_mutex_lock(&names->lock);
+	if (!names->table || names->table->version != names->version) {
+		kernel_table_put(names->table);
+		names->table = NEW(struct kernel_table);
+		*names->table =
+			(struct kernel_table){ 1, names, names->reading,
+					       ksymbols_copy(&names->generated), names->version };
+		atomic_fetch_add(&names->references, 1);
+		atomic_fetch_add(&names->reading->references, 1);
+	}
+	struct kernel_table *table = names->table;
+	atomic_fetch_add(&table->references, 1);
+	pthread_mutex_unlock(&names->lock);
+	return table;
+}
+
+void kernel_table_put(struct kernel_table *table)
+{
+	if (!table || atomic_fetch_sub(&table->references, 1) != 1)
+		return;
+	ksymbols_deinit(&table->generated);
+	reading_put(table->reading);
+	names_put(table->names);
+	free(table);
+}
+
+/* Whether the modules were still those of the last reading at that time. Finds out if need be. */
+static bool modules_are_current(struct kernel_names *names, int64_t sampled_ns)
+{
+	if (sampled_ns <= names->checked_ns)
+		return true;
+	if (names->busy_ns)
+		return false;
+	int64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+	if (names->uevents && count_uevents(names) == names->uevents) {
+		names->checked_ns = now_ns;
+		return true;
+	}
+	start_refresh(names, false, 0);
+	return false;
+}
+
+static void look_for(struct kernel_names *names, uint64_t address, int64_t sampled_ns)
+{
+	if (names->busy_ns || sampled_ns <= names->reading->started_ns)
+		return;
+	if (clock_ns(CLOCK_MONOTONIC) - names->reading->started_ns >= names->pause_ns)
+		start_refresh(names, true, address);
+	else
+		modules_are_current(names, sampled_ns);
+}
+
+static bool fill(struct frame *frame, const struct binary_id *binary, const char *name)
+{
+	*frame = (struct frame){ binary, XXH3_64bits(name, strlen(name)), name };
+	return true;
+}
+
+bool kernel_table_frame(struct kernel_table *table, uint64_t address, int64_t sampled_ns,
+			struct frame *frame)
+{
+	const struct kallsyms *kallsyms = &table->reading->kallsyms;
+	const struct kallsyms_symbol *symbol = kallsyms_find(kallsyms, address);
+	const struct kallsyms_owner *core = kallsyms->owners.items;
+	struct kernel_names *names = table->names;
+	const char *name;
+	bool final;
+
+	if (symbol && symbol->owner == KALLSYMS_CORE)
+		return fill(frame, &core->binary, kallsyms->strings.items + symbol->name);
+
+	fill(frame, &core->binary, UNKNOWN_NAME);
+	pthread_mutex_lock(&names->lock);
+	if (table->version != names->version) {
+		final = false;
+	} else if ((name = ksymbols_find(&table->generated, address, sampled_ns))) {
+		final = fill(frame,
+			     text_starts((struct text){ name, strlen(name) }, "bpf_")
+				     ? &table->reading->bpf
+				     : &core->binary,
+			     name);
+	} else if (symbol && modules_are_current(names, sampled_ns)) {
+		const struct kallsyms_owner *owner = &kallsyms->owners.items[symbol->owner];
+
+		final = sampled_ns < owner->since_ns ||
+			fill(frame, &owner->binary, kallsyms->strings.items + symbol->name);
+	} else {
+		if (!symbol && (address < core->start || address >= core->end))
+			look_for(names, address, sampled_ns);
+		final = !names->busy_ns || clock_ns(CLOCK_MONOTONIC) - names->busy_ns > PATIENCE_NS;
+		names->unknown_frames += final;
+	}
+	pthread_mutex_unlock(&names->lock);
+	return final;
+}
+
+static char *describe_problem(const struct reading *reading)
+{
+	if (reading->error)
+		return xasprintf("kernel frames have no names: cannot read /proc/kallsyms: %s",
+				 strerror(-reading->error));
+	if (reading->kallsyms.hidden && !reading->kallsyms.symbols.count)
+		return xstrdup("kernel frames have no names: /proc/kallsyms hides its addresses; "
+			       "set kernel.kptr_restrict to 1 or 0 and give profd CAP_SYSLOG");
+	return NULL;
+}
+
+void kernel_names_status(struct kernel_names *names, json_object *status)
+{
+	json_object *section = json_section(status, "kernel");
+
+	pthread_mutex_lock(&names->lock);
+	const struct kallsyms *kallsyms = &names->reading->kallsyms;
+	AUTO_FREE char *problem = describe_problem(names->reading);
+
+	json_set_string(section, "build_id", kallsyms->owners.items->binary.build_id);
+	json_set_int(section, "symbols", kallsyms->symbols.count);
+	json_set_int(section, "modules", kallsyms->owners.count - 1);
+	json_set_int(section, "generated", names->generated.list.count);
+	json_set_int(section, "bytes", kallsyms_bytes(kallsyms));
+	json_set_int(section, "readings", names->readings);
+	json_set_int(section, "unknown_frames", names->unknown_frames);
+	json_set_int(section, "dropped", kallsyms->dropped + names->generated.dropped);
+	json_set_string(section, "problem", problem);
+	pthread_mutex_unlock(&names->lock);
+}
