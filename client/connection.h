@@ -1,6 +1,6 @@
 /*
- * The client's end of the socket. A connection connects at its first call and again whenever it
- * has to, so a caller outlives a restart of the daemon by simply calling again.
+ * The client's end of the socket. Each call connects anew, so a caller outlives a restart of the
+ * daemon by simply calling again.
  *
  * Calls return 0, or -errno with a sentence for the user (cause and remedy) in `error`:
  *   -ENOTCONN    no daemon answers, or it went away; worth trying again
@@ -40,7 +40,7 @@ struct connection *connection_new(const char *path);
 void connection_free(struct connection *connection);
 DEFINE_CLEANUP(struct connection *, connection_free)
 
-/* Connects now rather than at the first call. */
+/* Checks that something listens, ahead of the first call. */
 int connection_open(struct connection *connection);
 
 /* The status object itself, with its sections. */

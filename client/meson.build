@@ -1,5 +1,6 @@
 # All but main.c, so that tests can link it. A line each.
 client_sources = files(
+  'connection.c',
   'help.c',
   'moment.c',
   'options.c',

@@ -1,4 +1,13 @@
-common_sources = files('interner.c', 'log.c', 'quantity.c', 'profile.c', 'util.c')
+common_sources = files(
+  'interner.c',
+  'log.c',
+  'profile.c',
+  'quantity.c',
+  'request.c',
+  'tables.c',
+  'util.c',
+  'wire.c',
+)
 
 common_deps = [json_c, xxhash, threads, libm]
 common = declare_dependency(

@@ -8,6 +8,24 @@
 #define WIRE_INTERFACE "io.profd"
 #define WIRE_DEFAULT_SOCKET "/run/profd/profd.sock"
 #define WIRE_GROUP "profd"
+#define WIRE_MAX_DEPTH 16
+#define WIRE_MAX_REQUEST_BYTES (64 * KIB)
+#define WIRE_LAST_S INT64_C(9000000000) /* later times would overflow as nanoseconds */
+
+#define WIRE_BAD_REQUEST WIRE_INTERFACE ".BadRequest"
+#define WIRE_BUSY WIRE_INTERFACE ".Busy"
+#define WIRE_FAILED WIRE_INTERFACE ".Failed"
+#define VARLINK_INTERFACE "org.varlink.service"
+#define VARLINK_EXPECTED_MORE VARLINK_INTERFACE ".ExpectedMore"
+#define VARLINK_INTERFACE_NOT_FOUND VARLINK_INTERFACE ".InterfaceNotFound"
+#define VARLINK_INVALID_PARAMETER VARLINK_INTERFACE ".InvalidParameter"
+#define VARLINK_METHOD_NOT_FOUND VARLINK_INTERFACE ".MethodNotFound"
+#define VARLINK_PERMISSION_DENIED VARLINK_INTERFACE ".PermissionDenied"
+
+/* The text of a message, which the object keeps. The NUL after it ends it on the socket. */
+const char *wire_format(json_object *object, size_t *bytes);
+/* The object in a text that has a NUL after it, or NULL and a few words on why not. */
+json_object *wire_parse(const char *text, size_t bytes, const char **problem);
 
 /*
  * Reads members of objects. A member that is absent or null gives the fallback. One of the wrong
@@ -30,6 +48,8 @@ bool wire_bool(struct wire_reader *reader, json_object *object, const char *key)
 const char *wire_string(struct wire_reader *reader, json_object *object, const char *key);
 json_object *wire_member(struct wire_reader *reader, json_object *object, const char *key,
 			 json_type type);
+/* A value that must be a string, such as an item of the array named `key`. */
+const char *wire_text(struct wire_reader *reader, json_object *value, const char *key);
 /* The lists end with NULL. */
 int wire_enum(struct wire_reader *reader, json_object *object, const char *key,
 	      const char *const *names, int fallback);
@@ -49,3 +69,17 @@ void timeline_request_from_json(struct wire_reader *reader, json_object *object,
 /* The `coverage` of a reply. Reading returns 0 or -EBADMSG. */
 json_object *coverage_to_json(const struct coverage *coverage);
 int coverage_from_json(json_object *object, struct coverage *coverage);
+
+/* Passes a profile to `send` in batches, which `send` takes. A -errno from it ends the call. */
+int profile_encode(const struct profile *profile,
+		   int (*send)(void *context, json_object *batch, bool last), void *context);
+
+/* Builds a profile from batches. All zeros is ready. Whatever they hold, its indexes are sound. */
+struct profile_decoder {
+	struct profile *profile;
+	ARRAY(const char *) strings;
+};
+/* Returns 0 or -EBADMSG. */
+int profile_decode(struct profile_decoder *decoder, json_object *batch);
+void profile_decoder_deinit(struct profile_decoder *decoder);
+#define profile_decoder_cleanup profile_decoder_deinit

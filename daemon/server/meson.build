@@ -1,0 +1,9 @@
+daemon_deps += dependency('libevent_core')
+daemon_sources += files(
+  'call.c',
+  'listener.c',
+  'method_query.c',
+  'method_status.c',
+  'methods.c',
+  'server.c',
+)

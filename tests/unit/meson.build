@@ -6,6 +6,7 @@ daemon_tests = [
 ]
 
 client_tests = [
+  'wire',
 ]
 
 foreach name : daemon_tests
