@@ -6,15 +6,14 @@
  */
 #include "daemon/runtime/kernel.h"
 
-#include <elf.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <xxhash.h>
 
-#include "common/cursor.h"
 #include "daemon/errand.h"
+#include "daemon/runtime/kernel_reading.h"
 #include "daemon/runtime/ksymbols.h"
 #include "daemon/runtime/text.h"
 
@@ -22,16 +21,6 @@
 #define LONGEST_PAUSE_NS (600 * NS_PER_S)
 #define PATIENCE_NS (5 * NS_PER_S)
 #define UNKNOWN_NAME "[unknown]"
-
-/* One reading of kallsyms. */
-struct reading {
-	atomic_uint references;
-	struct kallsyms kallsyms;
-	struct binary_id bpf;
-	uint64_t modules_hash;
-	int64_t started_ns;
-	int error;
-};
 
 struct kernel_table {
 	atomic_uint references;
@@ -60,14 +49,6 @@ struct kernel_names {
 	uint64_t readings, unknown_frames;
 };
 
-static void reading_put(struct reading *reading)
-{
-	if (atomic_fetch_sub(&reading->references, 1) != 1)
-		return;
-	kallsyms_deinit(&reading->kallsyms);
-	free(reading);
-}
-
 static void names_put(void *context)
 {
 	struct kernel_names *names = context;
@@ -80,93 +61,6 @@ static void names_put(void *context)
 	pthread_mutex_destroy(&names->lock);
 	free(names->root);
 	free(names);
-}
-
-static void read_build_id(const char *path, struct binary_id *binary)
-{
-	size_t bytes = 0;
-	AUTO_FREE char *notes = read_file(path, 64 * KIB, &bytes);
-	struct cursor cursor = cursor_at(notes, notes ? bytes : 0, 0);
-
-	while (cursor_left(&cursor)) {
-		uint64_t name_bytes = cursor_u32(&cursor), id_bytes = cursor_u32(&cursor);
-		uint32_t type = cursor_u32(&cursor);
-		const uint8_t *name = cursor_take(&cursor, roundup(name_bytes, 4));
-		const uint8_t *id = cursor_take(&cursor, roundup(id_bytes, 4));
-
-		if (name && id && type == NT_GNU_BUILD_ID && name_bytes == 4 &&
-		    !memcmp(name, "GNU", 4) && id_bytes <= BUILD_ID_MAX_BYTES)
-			hex_encode(binary->build_id, id, id_bytes);
-	}
-}
-
-static void identify(struct binary_id *binary, const char *path)
-{
-	binary->kind = BINARY_KERNEL;
-	binary->path = path;
-	binary->key = XXH3_64bits_withSeed(binary->build_id, strlen(binary->build_id),
-					   XXH3_64bits(path, strlen(path)));
-}
-
-static struct reading *reading_new(void)
-{
-	struct reading *reading = NEW(struct reading);
-
-	reading->references = 1;
-	kallsyms_init(&reading->kallsyms);
-	identify(&reading->bpf, "[bpf]");
-	return reading;
-}
-
-static void identify_owners(struct reading *reading, const char *root)
-{
-	ARRAY_FOREACH (owner, reading->kallsyms.owners) {
-		AUTO_FREE char *path =
-			owner == reading->kallsyms.owners.items
-				? xasprintf("%s/sys/kernel/notes", root)
-				: xasprintf("%s/sys/module/%.*s/notes/.note.gnu.build-id", root,
-					    (int)strcspn(owner->path + 1, "]"), owner->path + 1);
-
-		read_build_id(path, &owner->binary);
-		identify(&owner->binary, owner->path);
-	}
-}
-
-/* A module that took another's place cannot name samples from before it was seen there. */
-static void date_modules(struct reading *reading, const struct reading *before)
-{
-	ARRAY_FOREACH (owner, reading->kallsyms.owners) {
-		ARRAY_FOREACH (old, before->kallsyms.owners) {
-			if (old->start >= owner->end || owner->start >= old->end)
-				continue;
-			if (old->binary.key == owner->binary.key) {
-				owner->since_ns = old->start == owner->start ? old->since_ns
-									     : reading->started_ns;
-				break;
-			}
-			owner->since_ns = reading->started_ns;
-		}
-	}
-}
-
-/* Of all in /proc/modules but the use counts and users, which change all the time. */
-static uint64_t hash_modules(const char *root)
-{
-	AUTO_FREE char *path = xasprintf("%s/proc/modules", root);
-	size_t bytes = 0;
-	AUTO_FREE char *content = read_file(path, MIB, &bytes);
-	struct text rest = { content, content ? bytes : 0 }, line;
-	uint64_t hash = 0;
-
-	while (text_take_line(&rest, &line)) {
-		for (unsigned field = 0; field < 6; field++) {
-			struct text word = text_take_word(&line);
-
-			if (field != 2 && field != 3)
-				hash = XXH3_64bits_withSeed(word.start, word.bytes, hash);
-		}
-	}
-	return hash;
 }
 
 /* 0 if there is no telling. */
@@ -199,20 +93,11 @@ static void refresh(void *context)
 {
 	struct kernel_names *names = context;
 	int64_t started_ns = clock_ns(CLOCK_MONOTONIC);
-	uint64_t uevents = count_uevents(names), modules_hash = hash_modules(names->root);
+	uint64_t uevents = count_uevents(names), modules_hash = modules_hash_now(names->root);
 	struct reading *reading = NULL;
 
-	if (names->must_read || modules_hash != names->reading->modules_hash) {
-		AUTO_FREE char *path = xasprintf("%s/proc/kallsyms", names->root);
-
-		reading = reading_new();
-		reading->started_ns = started_ns;
-		reading->modules_hash = modules_hash;
-		reading->error = kallsyms_read(&reading->kallsyms, path);
-		kallsyms_finish(&reading->kallsyms, sysconf(_SC_PAGESIZE));
-		identify_owners(reading, names->root);
-		date_modules(reading, names->reading);
-	}
+	if (names->must_read || modules_hash != names->reading->modules_hash)
+		reading = reading_take(names->root, names->reading);
 	pthread_mutex_lock(&names->lock);
 	if (reading)
 		install(names, reading);
@@ -243,8 +128,7 @@ struct kernel_names *kernel_names_new_at(const char *root)
 	names->references = 1;
 	names->root = xstrdup(root);
 	names->uevents_fd = open(path, O_RDONLY | O_CLOEXEC);
-	names->reading = reading_new();
-	identify_owners(names->reading, root);
+	names->reading = reading_take(root, NULL);
 	pthread_mutex_init(&names->lock, NULL);
 	pthread_mutex_lock(&names->lock);
 	start_refresh(names, true, 0);
@@ -372,24 +256,13 @@ bool kernel_table_frame(struct kernel_table *table, uint64_t address, int64_t sa
 	return final;
 }
 
-static char *describe_problem(const struct reading *reading)
-{
-	if (reading->error)
-		return xasprintf("kernel frames have no names: cannot read /proc/kallsyms: %s",
-				 strerror(-reading->error));
-	if (reading->kallsyms.hidden && !reading->kallsyms.symbols.count)
-		return xstrdup("kernel frames have no names: /proc/kallsyms hides its addresses; "
-			       "set kernel.kptr_restrict to 1 or 0 and give profd CAP_SYSLOG");
-	return NULL;
-}
-
 void kernel_names_status(struct kernel_names *names, json_object *status)
 {
 	json_object *section = json_section(status, "kernel");
 
 	pthread_mutex_lock(&names->lock);
 	const struct kallsyms *kallsyms = &names->reading->kallsyms;
-	AUTO_FREE char *problem = describe_problem(names->reading);
+	AUTO_FREE char *problem = reading_problem(names->reading);
 
 	json_set_string(section, "build_id", kallsyms->owners.items->binary.build_id);
 	json_set_int(section, "symbols", kallsyms->symbols.count);

@@ -1,5 +1,7 @@
 # fuzz_NAME.c, a line each. Seeds are in corpus/NAME.
 fuzz_targets = [
+  'jit',
+  'kallsyms',
 ]
 
 foreach name : fuzz_targets

@@ -3,6 +3,8 @@ daemon_tests = [
   'config',
   'quantity',
   'errand',
+  'jit',
+  'kernel_names',
 ]
 
 client_tests = [
