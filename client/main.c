@@ -7,6 +7,8 @@
 /* A line for each `const struct command command_NAME`, in the order of --help. */
 /* clang-format off */
 #define COMMANDS(X) \
+	X(status) \
+	X(dump) \
 	/* end of the commands */
 /* clang-format on */
 

@@ -1,13 +1,50 @@
 # All but main.c, so that tests can link it. A line each.
 client_sources = files(
+  'calltree.c',
+  'commands/dump.c',
+  'commands/status.c',
   'connection.c',
+  'formats/folded.c',
+  'formats/html.c',
+  'formats/json.c',
+  'formats/pprof.c',
+  'formats/prometheus.c',
+  'formats/report.c',
+  'formats/speedscope.c',
   'help.c',
+  'measure.c',
   'moment.c',
   'options.c',
   'output.c',
+  'progress.c',
   'selectors.c',
+  'table.c',
+  'tally.c',
+  'text.c',
 )
-client_deps = [common, zlib]
+client_deps = [
+  common,
+  zlib,
+  dependency('libprotobuf-c'),
+  dependency('ncursesw'),
+]
+
+protoc_c = find_program('protoc-c', native: true)
+client_sources += custom_target(
+  input: 'formats/pprof.proto',
+  output: ['pprof.pb-c.c', 'pprof.pb-c.h'],
+  command: [protoc_c, '--c_out=@OUTDIR@', '-I', meson.current_source_dir() / 'formats', 'pprof.proto'],
+)
+
+# The flame graph page, as lists of bytes for formats/html.c to include.
+foreach name : ['flame.html', 'flame.js']
+  client_sources += custom_target(
+    input: 'formats' / name,
+    output: name + '.inc',
+    command: ['sh', '-c', 'od -An -v -tu1 "$0" | sed -E "s/[0-9]+/&,/g"', '@INPUT@'],
+    capture: true,
+  )
+endforeach
 
 client = declare_dependency(
   link_with: static_library('client', client_sources, dependencies: client_deps),

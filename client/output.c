@@ -112,6 +112,7 @@ int output_open(struct output *output, const char *path)
 		}
 	} else if (!ioctl(STDOUT_FILENO, TIOCGWINSZ, &size)) {
 		output->columns = size.ws_col ? MAX(size.ws_col, 60) : 80;
+		output->rows = size.ws_row;
 		output->color = color_wanted();
 	}
 	return 0;

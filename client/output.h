@@ -8,7 +8,7 @@ struct output {
 	FILE *file;
 	const char *path; /* NULL for standard output */
 	char *target, *temporary;
-	int columns; /* of the terminal; 0 if it is none */
+	int columns, rows; /* of the terminal; 0 if it is none */
 	bool color;
 };
 

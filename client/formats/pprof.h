@@ -13,6 +13,7 @@ struct pprof_options {
 	size_t label_count;
 	bool task_labels; /* comm, pid, tid, uid, unit and so on, as far as the tasks have them */
 	bool gzip;
+	int64_t offset_ns; /* added to the time */
 	/* The samples to encode, by index; NULL is all. Only what they refer to is written. */
 	const uint32_t *samples;
 	size_t sample_count;
@@ -21,3 +22,6 @@ struct pprof_options {
 /* IDs run from 1 without gaps, and the time and duration are the coverage's. Free the result. */
 uint8_t *pprof_encode(const struct profile *profile, const struct pprof_options *options,
 		      size_t *bytes);
+
+/* Free the result. */
+uint8_t *gzip_compress(const void *data, size_t bytes, size_t *compressed_bytes);

@@ -1,0 +1,65 @@
+/* One "sampled" profile for https://www.speedscope.app, with each group as a root frame. */
+#include <inttypes.h>
+
+#include "client/formats/formats.h"
+#include "client/text.h"
+
+static void frames_write(const struct calltree *tree, FILE *out)
+{
+	ARRAY_FOREACH (function, tree->functions) {
+		AUTO_FREE char *name = xasprintf("%s%s", function->name, function_suffix(function));
+
+		fputs(function == tree->functions.items ? "\n{\"name\":" : ",\n{\"name\":", out);
+		json_write_string(out, name);
+		if (*function->binary) {
+			fputs(",\"file\":", out);
+			json_write_string(out, function->binary);
+		}
+		fputc('}', out);
+	}
+}
+
+void speedscope_write(const struct document *document, const struct output *output)
+{
+	const struct calltree *tree = document->tree;
+	const struct coverage *coverage = &tree->coverage[SIDE_MAIN];
+	AUTO_FREE char *title = xasprintf("%s,", coverage_title(coverage));
+	AUTO_FREE char *name = window_describe(title, coverage, document->selectors[SIDE_MAIN]);
+	ARRAY(uint32_t) stack = { 0 };
+	ARRAY(uint64_t) weights = { 0 };
+	FILE *out = output->file;
+
+	fputs("{\"$schema\":\"https://www.speedscope.app/file-format-schema.json\",\n"
+	      "\"exporter\":\"profctl@" PROFD_VERSION "\",\"activeProfileIndex\":0,\"name\":",
+	      out);
+	json_write_string(out, name);
+	fputs(",\n\"shared\":{\"frames\":[", out);
+	frames_write(tree, out);
+	fputs("]},\n\"profiles\":[{\"type\":\"sampled\",\"name\":", out);
+	json_write_string(out, name);
+	fprintf(out, ",\"unit\":\"%s\",\"startValue\":0,\"endValue\":%" PRIu64 ",\"samples\":[",
+		coverage->unit == UNIT_EVENTS ? "none" : "nanoseconds",
+		tree->nodes.items[TREE_TOP].total[SIDE_MAIN].weight);
+	for (struct tree_walk walk = { TREE_TOP }; tree_walk_next(tree, &walk);) {
+		const struct tree_node *node = &tree->nodes.items[walk.node];
+
+		if (walk.leaving) {
+			stack.count--;
+			continue;
+		}
+		ARRAY_PUSH(stack, node->function);
+		if (!node->self[SIDE_MAIN].weight)
+			continue;
+		fputs(weights.count ? ",\n[" : "\n[", out);
+		for (size_t i = 1; i < stack.count; i++)
+			fprintf(out, i > 1 ? ",%u" : "%u", stack.items[i]);
+		fputc(']', out);
+		ARRAY_PUSH(weights, node->self[SIDE_MAIN].weight);
+	}
+	fputs("],\n\"weights\":[", out);
+	for (size_t i = 0; i < weights.count; i++)
+		fprintf(out, "%s%" PRIu64, i ? "," : "", weights.items[i]);
+	fputs("]}]}\n", out);
+	free(stack.items);
+	free(weights.items);
+}

@@ -1,0 +1,160 @@
+#include "client/measure.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "client/moment.h"
+#include "common/request.h"
+
+#define QUANTITY(...)                                                                              \
+	({                                                                                         \
+		struct quantity_text result_;                                                      \
+		snprintf(result_.text, sizeof(result_.text), __VA_ARGS__);                         \
+		result_;                                                                           \
+	})
+
+static const struct {
+	const char *weight, *count, *heading, *rate_heading, *rate_legend;
+} units[] = {
+	[UNIT_CPU] = { "cpu-nanoseconds", "samples", "CPU%", "CPU%", "percent of one CPU" },
+	[UNIT_EVENTS] = { "events", "samples", "EVENTS", "EVENTS/S", "events a second" },
+	[UNIT_BLOCKED] = { "blocked-nanoseconds", "waits", "TIME", "WAITING",
+			   "threads waiting, on average" },
+};
+
+double coverage_seconds(const struct coverage *coverage)
+{
+	double now_s = (double)clock_ns(CLOCK_REALTIME) / NS_PER_S;
+	double until_s =
+		now_s > coverage->since_s ? MIN(coverage->until_s, now_s) : coverage->until_s;
+
+	return MAX(until_s - coverage->since_s, 1);
+}
+
+const char *coverage_title(const struct coverage *coverage)
+{
+	if (coverage->unit == UNIT_EVENTS)
+		return coverage->event;
+	return coverage->unit == UNIT_CPU ? "CPU time" : "Off-CPU time";
+}
+
+json_object *coverage_describe(const struct coverage *coverage)
+{
+	json_object *object = json_object_new_object();
+
+	json_set_string(object, "event", coverage->event);
+	json_set_string(object, "unit", units[coverage->unit].weight);
+	json_set_int(object, "since_s", coverage->since_s);
+	json_set_int(object, "until_s", coverage->until_s);
+	json_set_int(object, "resolution_s", coverage->resolution_s);
+	json_set_int(object, "cpus", coverage->cpus);
+	json_set_int(object, "lost", coverage->lost);
+	json_set_int(object, "thinned", coverage->thinned);
+	return object;
+}
+
+char *coverage_caveat(const struct coverage *coverage)
+{
+	AUTO_FREE char *lost =
+		xasprintf("%s samples were lost in this window, so figures may be low.",
+			  count_format(coverage->lost).text);
+
+	if (!coverage->thinned)
+		return coverage->lost ? TAKE(lost) : NULL;
+	return xasprintf(
+		"%s%sSampling was thinned to limit its cost: %s samples were left out, and "
+		"the others carry their weight.",
+		coverage->lost ? lost : "", coverage->lost ? " " : "",
+		count_format(coverage->thinned).text);
+}
+
+char *coverage_why_empty(const struct coverage *coverage, const char *selectors)
+{
+	const char *event = coverage->event;
+
+	if (coverage->history_until_s)
+		return xasprintf(
+			"no samples%s%s in that window; history runs from %s",
+			*selectors ? " for " : "", selectors,
+			moment_format_window(coverage->history_since_s, coverage->history_until_s)
+				.text);
+	if (!*event || !strcmp(event, EVENT_CPU))
+		return xstrdup(
+			"no samples, and no history yet: nothing has run since profd started");
+	return xasprintf(
+		"no samples: there is no history of '%s'; 'profctl status' lists the recorded "
+		"events, and 'profctl record %s%s' records this one",
+		event, strcmp(event, EVENT_OFF_CPU) ? "--event " : "--", event);
+}
+
+const char *measure_count_name(enum profile_unit unit)
+{
+	return units[unit].count;
+}
+
+const char *measure_heading(enum profile_unit unit)
+{
+	return units[unit].heading;
+}
+
+const char *measure_rate_heading(enum profile_unit unit)
+{
+	return units[unit].rate_heading;
+}
+
+const char *measure_rate_legend(enum profile_unit unit)
+{
+	return units[unit].rate_legend;
+}
+
+static struct quantity_text events_format(const char *sign, double events)
+{
+	const char *prefix = "kMGTPE";
+
+	if (events < 9999.5)
+		return QUANTITY("%s%.*f", sign, events < 10 && events != floor(events), events);
+	for (events /= 1000; events >= 999.95 && prefix[1]; prefix++)
+		events /= 1000;
+	return QUANTITY("%s%.1f%c", sign, events, *prefix);
+}
+
+struct quantity_text measure_amount(enum profile_unit unit, double weight, double seconds)
+{
+	if (unit == UNIT_CPU)
+		return measure_rate(unit, weight / seconds, false);
+	return unit == UNIT_BLOCKED ? span_format(MIN(weight, 9e18)) : events_format("", weight);
+}
+
+struct quantity_text measure_rate(enum profile_unit unit, double weight_per_s, bool with_sign)
+{
+	const char *sign = weight_per_s < 0 ? "-" : (with_sign && weight_per_s > 0 ? "+" : "");
+	double rate = fabs(weight_per_s);
+
+	if (unit == UNIT_EVENTS)
+		return events_format(sign, rate);
+	if (unit == UNIT_BLOCKED)
+		return QUANTITY("%s%.3f", sign, rate / NS_PER_S);
+	return QUANTITY("%s%.1f", sign, 100 * rate / NS_PER_S);
+}
+
+struct quantity_text share_format(double part, double whole)
+{
+	double percent = whole > 0 ? 100 * part / whole : 0;
+
+	/* "100.0%" is read as all of them. */
+	return QUANTITY("%.1f%%", part < whole ? MIN(percent, 99.9) : percent);
+}
+
+struct quantity_text count_format(uint64_t count)
+{
+	struct quantity_text digits = QUANTITY("%" PRIu64, count), grouped = { "" };
+	char *out = grouped.text;
+
+	for (const char *digit = digits.text; *digit; digit++) {
+		if (digit > digits.text && strlen(digit) % 3 == 0)
+			*out++ = ',';
+		*out++ = *digit;
+	}
+	return grouped;
+}

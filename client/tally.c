@@ -1,0 +1,204 @@
+/* Lists drawn from a call tree: functions, stacks, callers and callees. */
+#include <string.h>
+
+#include "client/calltree.h"
+#include "client/text.h"
+
+bool tree_walk_next(const struct calltree *tree, struct tree_walk *walk)
+{
+	if (!walk->started) {
+		walk->started = true;
+		walk->node = walk->root;
+		return true;
+	}
+
+	const struct tree_node *node = &tree->nodes.items[walk->node];
+
+	if (!walk->leaving) {
+		walk->leaving = node->first_child == TREE_NONE;
+		walk->node = walk->leaving ? walk->node : node->first_child;
+		return true;
+	}
+	if (walk->node == walk->root)
+		return false;
+	walk->leaving = node->next_sibling == TREE_NONE;
+	walk->node = walk->leaving ? node->parent : node->next_sibling;
+	return true;
+}
+
+uint32_t node_group(const struct calltree *tree, uint32_t node)
+{
+	while (node != TREE_TOP && tree->nodes.items[node].parent != TREE_TOP)
+		node = tree->nodes.items[node].parent;
+	return node;
+}
+
+static int compare_self(const void *a, const void *b)
+{
+	const struct tally *left = a, *right = b;
+
+	return COMPARE(right->self[SIDE_MAIN].weight, left->self[SIDE_MAIN].weight)
+		       ?: COMPARE(right->total[SIDE_MAIN].weight, left->total[SIDE_MAIN].weight)
+			  ?: COMPARE(right->node, left->node);
+}
+
+/* Of equals, the caller comes first. */
+static int compare_total(const void *a, const void *b)
+{
+	const struct tally *left = a, *right = b;
+
+	return COMPARE(right->total[SIDE_MAIN].weight, left->total[SIDE_MAIN].weight)
+		       ?: COMPARE(left->node, right->node);
+}
+
+void tallies_sort_by_total(struct tallies *tallies)
+{
+	ARRAY_SORT(*tallies, compare_total);
+}
+
+enum relation {
+	ITSELF,
+	CALLER,
+	CALLEE,
+};
+
+/* The function whose row a node counts towards, or TREE_NONE. */
+static uint32_t node_key(const struct calltree *tree, uint32_t index, enum relation relation,
+			 uint32_t function)
+{
+	const struct tree_node *node = &tree->nodes.items[index];
+
+	if (index == TREE_TOP || node->parent == TREE_TOP)
+		return TREE_NONE;
+
+	uint32_t caller = tree->nodes.items[node->parent].function;
+
+	if (relation == CALLER)
+		return node->function == function ? caller : TREE_NONE;
+	return relation == ITSELF || caller == function ? node->function : TREE_NONE;
+}
+
+static struct tallies tally(const struct calltree *tree, uint32_t root, enum relation relation,
+			    uint32_t function)
+{
+	AUTO_FREE struct {
+		uint32_t row; /* from 1 */
+		uint32_t on_stack;
+	} *keys = xcalloc(tree->functions.count, sizeof(*keys));
+	struct tallies rows = { 0 };
+
+	for (struct tree_walk walk = { root }; tree_walk_next(tree, &walk);) {
+		const struct tree_node *node = &tree->nodes.items[walk.node];
+		uint32_t key = node_key(tree, walk.node, relation, function);
+
+		if (key == TREE_NONE)
+			continue;
+		if (walk.leaving) {
+			keys[key].on_stack--;
+			continue;
+		}
+		if (!keys[key].row) {
+			ARRAY_PUSH(rows, (struct tally){ key, walk.node });
+			keys[key].row = rows.count;
+		}
+		for (int side = 0; side < SIDES && rows.items; side++) {
+			struct tally *row = &rows.items[keys[key].row - 1];
+
+			amount_add(&row->self[side], node->self[side]);
+			if (!keys[key].on_stack)
+				amount_add(&row->total[side], node->total[side]);
+		}
+		keys[key].on_stack++;
+	}
+	ARRAY_SORT(rows, relation == ITSELF ? compare_self : compare_total);
+	return rows;
+}
+
+struct tallies tally_functions(const struct calltree *tree, uint32_t root)
+{
+	return tally(tree, root, ITSELF, TREE_NONE);
+}
+
+struct tallies tally_callers(const struct calltree *tree, uint32_t root, uint32_t function)
+{
+	return tally(tree, root, CALLER, function);
+}
+
+struct tallies tally_callees(const struct calltree *tree, uint32_t root, uint32_t function)
+{
+	return tally(tree, root, CALLEE, function);
+}
+
+static struct tally node_tally(const struct calltree *tree, uint32_t index)
+{
+	const struct tree_node *node = &tree->nodes.items[index];
+	struct tally row = { node->function, index };
+
+	memcpy(row.self, node->self, sizeof(row.self));
+	memcpy(row.total, node->total, sizeof(row.total));
+	return row;
+}
+
+struct tallies tally_stacks(const struct calltree *tree, uint32_t root)
+{
+	struct tallies rows = { 0 };
+
+	for (struct tree_walk walk = { root }; tree_walk_next(tree, &walk);) {
+		const struct amount *self = tree->nodes.items[walk.node].self;
+
+		if (!walk.leaving && (self[SIDE_MAIN].weight || self[SIDE_BASE].weight))
+			ARRAY_PUSH(rows, node_tally(tree, walk.node));
+	}
+	ARRAY_SORT(rows, compare_self);
+	return rows;
+}
+
+struct tallies tally_children(const struct calltree *tree, uint32_t root)
+{
+	struct tallies rows = { 0 };
+
+	for (uint32_t child = tree->nodes.items[root].first_child; child != TREE_NONE;
+	     child = tree->nodes.items[child].next_sibling)
+		ARRAY_PUSH(rows, node_tally(tree, child));
+	tallies_sort_by_total(&rows);
+	return rows;
+}
+
+static bool is_frame(const struct calltree *tree, uint32_t node)
+{
+	return node != TREE_TOP && tree->nodes.items[node].parent != TREE_TOP;
+}
+
+char *stack_describe(const struct calltree *tree, uint32_t node, int columns)
+{
+	const char *more = GLYPH(" < …", " < ...");
+	char *text = NULL;
+	size_t bytes;
+	FILE *out = open_memstream(&text, &bytes);
+
+	for (int used = 0; is_frame(tree, node);) {
+		const struct tree_function *function = node_function(tree, node);
+		AUTO_FREE char *name = text_fit(function->name, MAX(columns / 2, 24));
+		int width = text_width(name) + strlen(function_suffix(function)) + (used ? 3 : 0);
+		uint32_t caller = tree->nodes.items[node].parent;
+
+		if (used && used + width + text_width(more) > columns) {
+			fputs(more, out);
+			break;
+		}
+		fprintf(out, "%s%s%s", used ? " < " : "", name, function_suffix(function));
+		used += width;
+		node = caller;
+		/* The kernel's own callers would leave no room for the program's. */
+		while (function->kind == FRAME_KERNEL && is_frame(tree, caller) &&
+		       node_function(tree, caller)->kind == FRAME_KERNEL)
+			caller = tree->nodes.items[caller].parent;
+		if (caller != node && is_frame(tree, caller)) {
+			fputs(more, out);
+			used += text_width(more);
+			node = caller;
+		}
+	}
+	fclose(out);
+	return text;
+}
