@@ -1,0 +1,14 @@
+# NAME.SECTION.scd, a line each.
+manual_pages = [
+  'profd.8',
+  'profd.conf.5',
+]
+
+scdoc = find_program('scdoc', required: get_option('man'), native: true)
+if scdoc.found()
+  foreach page : manual_pages
+    custom_target(page, input: page + '.scd', output: page, command: scdoc, feed: true,
+                  capture: true, install: true,
+                  install_dir: get_option('mandir') / 'man' + page.split('.')[-1])
+  endforeach
+endif
