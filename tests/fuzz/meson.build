@@ -1,5 +1,6 @@
 # fuzz_NAME.c, a line each. Seeds are in corpus/NAME.
 fuzz_targets = [
+  'config',
   'jit',
   'kallsyms',
 ]
