@@ -9,6 +9,7 @@
 #define COMMANDS(X) \
 	X(status) \
 	X(dump) \
+	X(push) \
 	/* end of the commands */
 /* clang-format on */
 

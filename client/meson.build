@@ -2,6 +2,7 @@
 client_sources = files(
   'calltree.c',
   'commands/dump.c',
+  'commands/push.c',
   'commands/status.c',
   'connection.c',
   'formats/folded.c',
@@ -46,8 +47,11 @@ foreach name : ['flame.html', 'flame.js']
   )
 endforeach
 
+push_dir = get_option('prefix') / get_option('libexecdir') / 'profd'
 client = declare_dependency(
-  link_with: static_library('client', client_sources, dependencies: client_deps),
+  link_with: static_library('client', client_sources, dependencies: client_deps,
+                            c_args: '-DPROFD_PUSH_DIR="@0@"'.format(push_dir)),
   dependencies: client_deps,
 )
 profctl = executable('profctl', 'main.c', dependencies: client, install: true)
+subdir('push')

@@ -1,6 +1,8 @@
 common_sources = files(
   'interner.c',
   'log.c',
+  'path.c',
+  'pattern.c',
   'profile.c',
   'quantity.c',
   'request.c',

@@ -1,4 +1,5 @@
 /* Requests to and from JSON. A member that is not known is refused, lest it seem to have worked. */
+#include "common/pattern.h"
 #include "common/wire.h"
 
 #define DEFAULT_WINDOW_S 300
@@ -130,6 +131,10 @@ void selection_from_json(struct wire_reader *reader, json_object *object,
 	};
 	selection->since_s =
 		time_from_json(reader, object, "since_s", selection->until_s - DEFAULT_WINDOW_S);
+	const char *problem = selection->grep ? pattern_problem(selection->grep) : NULL;
+
+	if (problem)
+		wire_refuse(reader, "grep", "%s", problem);
 	if (selection->since_s > selection->until_s)
 		wire_refuse(reader, "since_s", "is after until_s");
 	for (size_t i = 0; i < ARRAY_SIZE(selector_forms); i++)

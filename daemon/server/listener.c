@@ -8,6 +8,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "common/log.h"
+#include "common/path.h"
 #include "common/wire.h"
 
 #define NO_GROUP ((gid_t)-1)
@@ -24,18 +25,6 @@ static gid_t group_find(void)
 static int socket_new(void)
 {
 	return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-}
-
-/* Makes the folders above a path, open to all whatever the umask. bind() reports a failure. */
-static void parents_make(const char *path)
-{
-	AUTO_FREE char *folder = xstrdup(path);
-
-	for (char *slash = folder; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
-		*slash = '\0';
-		if (!mkdir(folder, 0755))
-			chmod(folder, 0755);
-	}
 }
 
 /* Removes a socket that a dead daemon left, and nothing else. */
@@ -75,7 +64,7 @@ static bool listener_bind(struct listener *listener, const char *path)
 		return false;
 	}
 	memcpy(address.sun_path, path, strlen(path));
-	parents_make(path);
+	parents_make(path, 0755);
 	if (!path_clear(&address))
 		return false;
 	listener->fd = socket_new();

@@ -1,0 +1,1 @@
+executable('wire', 'wire.c', dependencies: common)

@@ -1,0 +1,20 @@
+push_sources = files(
+  'batch.c',
+  'http.c',
+  'main.c',
+  'position.c',
+  'settings.c',
+  'target_otlp.c',
+  'target_pprof.c',
+)
+
+foreach name : ['otlp', 'pyroscope']
+  push_sources += custom_target(
+    input: name + '.proto',
+    output: [name + '.pb-c.c', name + '.pb-c.h'],
+    command: [protoc_c, '--c_out=@OUTDIR@', '-I', meson.current_source_dir(), name + '.proto'],
+  )
+endforeach
+
+executable('profctl-push', push_sources, dependencies: [client, dependency('libcurl')],
+           install: true, install_dir: push_dir)
