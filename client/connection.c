@@ -27,8 +27,8 @@ struct connection *connection_new(const char *path)
 
 static void disconnect(struct connection *connection)
 {
-	AUTO_CLOSE int fd = TAKE_FD(connection->fd);
-
+	if (connection->fd >= 0)
+		close(TAKE_FD(connection->fd));
 	connection->input.count = connection->consumed_bytes = connection->scanned_bytes = 0;
 }
 

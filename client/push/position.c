@@ -97,8 +97,8 @@ bool cursor_file_open(struct cursor_file *file, const char *path, struct positio
 
 void cursor_file_close(struct cursor_file *file)
 {
-	AUTO_CLOSE int lock = TAKE_FD(file->lock);
-
+	if (file->lock >= 0)
+		close(TAKE_FD(file->lock));
 	free(TAKE(file->path));
 }
 

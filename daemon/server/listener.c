@@ -113,7 +113,6 @@ bool listener_init(struct listener *listener, const char *path)
 
 void listener_deinit(struct listener *listener)
 {
-	AUTO_CLOSE int fd = TAKE_FD(listener->fd);
 	struct stat file;
 
 	/* The file may have been removed, and a newer daemon's be there now. */
@@ -121,6 +120,8 @@ void listener_deinit(struct listener *listener)
 	    file.st_dev == listener->bound.st_dev && file.st_ino == listener->bound.st_ino)
 		unlink(listener->path);
 	listener->path = NULL;
+	if (listener->fd >= 0)
+		close(TAKE_FD(listener->fd));
 }
 
 static bool peer_is_member(int fd, gid_t group)

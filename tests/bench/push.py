@@ -1,8 +1,8 @@
 """What `profctl push` sends, for docs/fleet.md.
 
 Four services keep the CPUs busy for a minute under a daemon at the default rate: Python on mixed
-library code, the C compiler, a sort and compress pipeline, and copying in the kernel. That minute is
-then pushed to a loopback receiver for each target and interval. Bytes are those of the request
+library code, the C compiler, a sort and compress pipeline, and copying in the kernel. That minute
+is then pushed to a loopback receiver for each target and interval. Bytes are those of the request
 bodies and headers, without TCP and TLS. The peer is the same minute as one `profctl dump` in pprof.
 """
 

@@ -167,8 +167,8 @@ def test_a_receiver_that_takes_no_size_does_not_get_a_request_for_each_stack(rig
 def test_faults_lose_and_repeat_nothing(rig):
     rig.add_windows(5)
     rig.receiver.script = [
-        Answer(503, b"x" * 5000000), Answer(), Answer(hang="before"), Answer(body=b"\xff" * 5000000),
-        Answer(hang="after"), Answer(502, b"\x1b[2J"),
+        Answer(503, b"x" * 5000000), Answer(), Answer(hang="before"),
+        Answer(body=b"\xff" * 5000000), Answer(hang="after"), Answer(502, b"\x1b[2J"),
     ]
     log = rig.push("--timeout", "1s")
     rig.assert_all_arrived()
@@ -262,7 +262,8 @@ def test_credentials_come_from_files_and_stay_out_of_the_log(rig, option, conten
     rig.receiver.script = [Answer(401, f"bad {value} (s3cret)".encode())]
     log = rig.once(option, rig.folder / "secret", "--header", "X-Scope-OrgID: t1", status=1)
     assert "bad " in log and "s3cret" not in log and value.split()[-1] not in log
-    assert rig.receiver.requests[0].headers.items() >= {header: value, "X-Scope-OrgID": "t1"}.items()
+    headers = rig.receiver.requests[0].headers
+    assert (headers[header], headers["X-Scope-OrgID"]) == (value, "t1")
 
 
 def test_a_new_token_needs_no_restart(rig):
