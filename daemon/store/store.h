@@ -10,6 +10,9 @@ struct store;
 /* Creates and locks the state folder and starts the writer. Logs why when it returns NULL. */
 struct store *store_open(const struct config *config);
 
+/* For tests, which supply CLOCK_REALTIME and CLOCK_BOOTTIME to make days pass. */
+struct store *store_open_with_clock(const struct config *config, int64_t (*clock)(clockid_t));
+
 /* Saves what it holds. */
 void store_close(struct store *store);
 
@@ -18,6 +21,12 @@ void store_add(struct store *store, const struct stack *stack);
 void store_add_mapping(struct store *store, const struct mapping_id *mapping);
 void store_add_gap(struct store *store, const struct series *series, int64_t time_ns, uint64_t lost,
 		   uint64_t thinned);
+
+/* Waits until the writer has saved, rolled up and pruned. Returns 0, or why it could not. */
+int store_flush(struct store *store);
+
+const struct config *store_config(const struct store *store);
+int64_t store_now_s(const struct store *store);
 
 /* The CPU time that the writer has used, which counts against the budget. */
 int64_t store_cpu_ns(struct store *store);

@@ -1,0 +1,288 @@
+#include "daemon/store/backlog.h"
+
+#define MAX_ENTRIES 32768
+#define KEPT_TALLIES 8
+
+/* An epoch may take this much, and more the busier the host is. */
+#define EPOCH_BASE_BYTES (8 * MIB)
+#define EPOCH_BYTES_PER_HZ (16 * KIB)
+
+static int64_t boot_s(const struct backlog *backlog)
+{
+	return backlog->clock_ns(CLOCK_BOOTTIME) / NS_PER_S;
+}
+
+void backlog_init(struct backlog *backlog, int64_t first_epoch)
+{
+	backlog->epoch = epoch_new(first_epoch, backlog->epoch_memory_bytes);
+	backlog->epoch_boot_s = -1;
+}
+
+static void free_tallies(struct backlog *backlog)
+{
+	ARRAY_FOREACH(tally, backlog->tallies) {
+		free(tally->entries.items);
+		index_reset(&tally->index);
+	}
+	backlog->tallies.count = 0;
+}
+
+void backlog_deinit(struct backlog *backlog)
+{
+	backlog_release(backlog, backlog->buckets.count);
+	free(backlog->buckets.items);
+	free_tallies(backlog);
+	free(backlog->tallies.items);
+	epoch_unref(backlog->epoch);
+}
+
+void unsaved_unref(struct unsaved *unsaved)
+{
+	if (--unsaved->references)
+		return;
+	epoch_unref(unsaved->epoch);
+	free(unsaved);
+}
+
+void backlog_release(struct backlog *backlog, size_t count)
+{
+	if (!count)
+		return;
+	for (size_t i = 0; i < count; i++)
+		unsaved_unref(backlog->buckets.items[i]);
+	backlog->buckets.count -= count;
+	memmove(backlog->buckets.items, backlog->buckets.items + count, ARRAY_BYTES(backlog->buckets));
+}
+
+static struct tally *find_tally(struct backlog *backlog, const struct series *series)
+{
+	ARRAY_FOREACH(tally, backlog->tallies)
+		if (tally->series.recording == series->recording &&
+		    tally->series.unit == series->unit && !strcmp(tally->series.event, series->event))
+			return tally;
+	ARRAY_PUSH(backlog->tallies, (struct tally){ .series = *series });
+	return &backlog->tallies.items[backlog->tallies.count - 1];
+}
+
+static void tally_add(struct backlog *backlog, const struct series *series,
+		      const struct entry *entry)
+{
+	struct tally *tally = find_tally(backlog, series);
+	size_t before = tally->entries.count;
+	uint32_t at = INDEX_ADD(tally->index, tally->entries, entry, ENTRY_KEY_BYTES);
+
+	if (at == before) {
+		backlog->entries++;
+	} else {
+		tally->entries.items[at].count += entry->count;
+		tally->entries.items[at].weight += entry->weight;
+	}
+}
+
+static int compare_by_minute(const void *left, const void *right)
+{
+	const struct entry *a = left, *b = right;
+
+	return (a->time_s == b->time_s
+			? 0
+			: COMPARE(a->time_s / BUCKET_MAX_SECONDS, b->time_s / BUCKET_MAX_SECONDS))
+		       ?: entry_compare(a, b);
+}
+
+/* Makes a bucket for each minute that the entries touch. Reorders them. */
+static void pack_entries(struct backlog *backlog, const struct series *series,
+			 struct entry *entries, size_t count, unsaved_list *list)
+{
+	qsort(entries, count, sizeof(*entries), compare_by_minute);
+	for (size_t start = 0, end; start < count; start = end) {
+		int64_t time_s = entries[start].time_s, minute_s = time_s - time_s % BUCKET_MAX_SECONDS;
+		struct bucket_writer writer = { .bucket = { backlog->epoch->id, 0, time_s, time_s } };
+
+		for (end = start; end < count && entries[end].time_s < minute_s + BUCKET_MAX_SECONDS;
+		     end++) {
+			writer.bucket.first_s = MIN(writer.bucket.first_s, entries[end].time_s);
+			writer.bucket.last_s = MAX(writer.bucket.last_s, entries[end].time_s);
+		}
+		for (size_t i = start; i < end; i++)
+			bucket_write(&writer, &entries[i]);
+		bucket_finish(&writer);
+
+		struct unsaved *unsaved = xmalloc(sizeof(*unsaved) + writer.out.count);
+
+		*unsaved = (struct unsaved){
+			.references = 1,
+			.sequence = ++backlog->last_sequence,
+			.boot_s = boot_s(backlog),
+			.series = *series,
+			.bucket = writer.bucket,
+			.epoch = epoch_ref(backlog->epoch),
+			.bytes = writer.out.count,
+		};
+		memcpy(unsaved->data, writer.out.items, writer.out.count);
+		free(writer.out.items);
+		ARRAY_PUSH(*list, unsaved);
+	}
+}
+
+void backlog_copy_tallies(struct backlog *backlog, unsaved_list *list)
+{
+	ARRAY_FOREACH(tally, backlog->tallies) {
+		AUTO_FREE struct entry *copy = xmemdup(tally->entries.items, ARRAY_BYTES(tally->entries));
+
+		pack_entries(backlog, &tally->series, copy, tally->entries.count, list);
+	}
+}
+
+/* What dropping that bucket would free. An ended epoch goes with its last bucket. */
+static size_t held_bytes(const struct backlog *backlog, size_t position)
+{
+	struct unsaved *const *unsaved = &backlog->buckets.items[position];
+	bool last = position + 1 == backlog->buckets.count || unsaved[1]->epoch != unsaved[0]->epoch;
+
+	return sizeof(**unsaved) + unsaved[0]->bytes +
+	       (last && unsaved[0]->epoch != backlog->epoch ? epoch_memory_bytes(unsaved[0]->epoch)
+							    : 0);
+}
+
+size_t backlog_unsaved_bytes(const struct backlog *backlog)
+{
+	size_t bytes = 0;
+
+	for (size_t i = 0; i < backlog->buckets.count; i++)
+		bytes += held_bytes(backlog, i);
+	return bytes;
+}
+
+static void count_as_lost(struct backlog *backlog, const struct unsaved *unsaved)
+{
+	struct bucket_reader reader = bucket_open(&unsaved->bucket, unsaved->data, unsaved->bytes);
+	struct entry gap = { .task = TASK_GAP, .time_s = unsaved->bucket.first_s };
+	uint64_t samples = 0;
+
+	while (bucket_next(&reader)) {
+		gap.count += reader.entry.count;
+		if (reader.entry.task == TASK_GAP)
+			gap.weight += reader.entry.weight;
+		else
+			samples += reader.entry.count;
+	}
+	/* Gaps that come round a second time gather at the hour, so that they too stay few. */
+	if (!samples)
+		gap.time_s -= gap.time_s % 3600;
+	backlog->dropped += samples;
+	tally_add(backlog, &unsaved->series, &gap);
+}
+
+static void shed(struct backlog *backlog)
+{
+	size_t bytes = backlog_unsaved_bytes(backlog), kept = 0;
+
+	if (bytes <= backlog->limit_bytes)
+		return;
+	for (size_t i = 0; i < backlog->buckets.count; i++) {
+		struct unsaved *unsaved = backlog->buckets.items[i];
+
+		if (bytes <= backlog->limit_bytes / 8 * 7 ||
+		    unsaved->sequence <= backlog->claimed_sequence) {
+			backlog->buckets.items[kept++] = unsaved;
+			continue;
+		}
+		bytes -= held_bytes(backlog, i);
+		count_as_lost(backlog, unsaved);
+		unsaved_unref(unsaved);
+	}
+	backlog->buckets.count = kept;
+}
+
+static void pack_tallies(struct backlog *backlog)
+{
+	ARRAY_FOREACH(tally, backlog->tallies) {
+		if (!tally->entries.count)
+			continue;
+		pack_entries(backlog, &tally->series, tally->entries.items, tally->entries.count,
+			     &backlog->buckets);
+		tally->entries.count = 0;
+		memset(tally->index.slots, 0, INDEX_BYTES(tally->index));
+	}
+	backlog->entries = 0;
+	/* Tallies keep their memory for the next round, but those of old recordings must go. */
+	if (backlog->tallies.count > KEPT_TALLIES)
+		free_tallies(backlog);
+}
+
+void backlog_pack(struct backlog *backlog)
+{
+	pack_tallies(backlog);
+	shed(backlog);
+}
+
+void backlog_end_epoch(struct backlog *backlog)
+{
+	int64_t next = backlog->epoch->id + 1;
+
+	pack_tallies(backlog);
+	epoch_retire(backlog->epoch);
+	epoch_unref(backlog->epoch);
+	backlog_init(backlog, next);
+	backlog->epoch_samples = 0;
+	backlog->epochs++;
+	backlog->urgent = true;
+	shed(backlog);
+}
+
+/* Called before anything new goes into the epoch, which may be another one afterwards. */
+static void make_room(struct backlog *backlog)
+{
+	int64_t now_s = boot_s(backlog);
+	uint64_t rate_hz = backlog->epoch_samples / MAX(now_s - backlog->epoch_boot_s, 1);
+
+	if (epoch_full(backlog->epoch) ||
+	    epoch_disk_bytes(backlog->epoch) > backlog->epoch_disk_bytes ||
+	    epoch_memory_bytes(backlog->epoch) > EPOCH_BASE_BYTES + rate_hz * EPOCH_BYTES_PER_HZ)
+		backlog_end_epoch(backlog);
+	if (backlog->epoch_boot_s < 0)
+		backlog->epoch_boot_s = now_s;
+}
+
+static void add_entry(struct backlog *backlog, const struct series *series,
+		      const struct entry *entry)
+{
+	tally_add(backlog, series, entry);
+	if (backlog->entries >= MAX_ENTRIES) {
+		backlog_pack(backlog);
+		backlog->urgent = true;
+	}
+}
+
+void backlog_add(struct backlog *backlog, const struct stack *stack, struct stack_hash hash)
+{
+	struct entry entry = {
+		.task = epoch_find_task(backlog->epoch, stack->task),
+		.node = epoch_find_stack(backlog->epoch, hash),
+		.time_s = MAX(stack->time_ns, 0) / NS_PER_S,
+		.count = stack->count,
+		.weight = stack->weight,
+	};
+
+	if (entry.task == INDEX_NONE || entry.node == INDEX_NONE) {
+		make_room(backlog);
+		entry.task = epoch_add_task(backlog->epoch, stack->task);
+		entry.node = epoch_find_stack(backlog->epoch, hash);
+		if (entry.node == INDEX_NONE)
+			entry.node = epoch_add_stack(backlog->epoch, stack, hash);
+	}
+	backlog->epoch_samples++;
+	add_entry(backlog, stack->series, &entry);
+}
+
+void backlog_add_mapping(struct backlog *backlog, const struct mapping_id *mapping)
+{
+	make_room(backlog);
+	epoch_add_mapping(backlog->epoch, mapping);
+}
+
+void backlog_add_gap(struct backlog *backlog, const struct series *series, int64_t time_s,
+		     uint64_t lost, uint64_t thinned)
+{
+	add_entry(backlog, series, &(struct entry){ TASK_GAP, 0, MAX(time_s, 0), lost, thinned });
+}

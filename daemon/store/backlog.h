@@ -1,0 +1,68 @@
+/*
+ * All that is not on disk yet: the current epoch, counts that are still being added to, and packed
+ * buckets in the order in which they are to be saved. The store's lock guards it.
+ */
+#pragma once
+
+#include "daemon/store/bucket.h"
+#include "daemon/store/epoch.h"
+
+/* Constant but for `references`. */
+struct unsaved {
+	unsigned references;
+	int64_t sequence;
+	int64_t boot_s; /* CLOCK_BOOTTIME when it was packed */
+	struct series series;
+	struct bucket bucket;
+	struct epoch *epoch;
+	size_t bytes;
+	uint8_t data[];
+};
+
+typedef ARRAY(struct unsaved *) unsaved_list;
+
+struct tally {
+	struct series series;
+	ARRAY(struct entry) entries;
+	struct index index;
+};
+
+struct backlog {
+	int64_t (*clock_ns)(clockid_t clock);
+	size_t epoch_memory_bytes, epoch_disk_bytes, limit_bytes;
+
+	struct epoch *epoch;
+	int64_t epoch_boot_s; /* when it got its first content */
+	uint64_t epoch_samples;
+	ARRAY(struct tally) tallies;
+	size_t entries; /* in all tallies */
+
+	unsaved_list buckets;
+	int64_t last_sequence;	  /* of the newest bucket */
+	int64_t claimed_sequence; /* buckets up to this are being saved and must stay */
+	bool urgent;		  /* enough has piled up to save without waiting */
+	uint64_t dropped, epochs; /* samples that did not fit; epochs that ended */
+};
+
+/* The fields down to `limit_bytes` are set already. */
+void backlog_init(struct backlog *backlog, int64_t first_epoch);
+void backlog_deinit(struct backlog *backlog);
+
+void backlog_add(struct backlog *backlog, const struct stack *stack, struct stack_hash hash);
+void backlog_add_mapping(struct backlog *backlog, const struct mapping_id *mapping);
+void backlog_add_gap(struct backlog *backlog, const struct series *series, int64_t time_s,
+		     uint64_t lost, uint64_t thinned);
+
+/* Turns the tallies into buckets. If these are too many, the oldest become lost samples. */
+void backlog_pack(struct backlog *backlog);
+
+/* Appends buckets with what the tallies hold, and leaves the tallies as they are. */
+void backlog_copy_tallies(struct backlog *backlog, unsaved_list *list);
+
+/* Lets go of the first buckets, which are on disk now. */
+void backlog_release(struct backlog *backlog, size_t count);
+
+void backlog_end_epoch(struct backlog *backlog);
+size_t backlog_unsaved_bytes(const struct backlog *backlog);
+
+void unsaved_unref(struct unsaved *unsaved);

@@ -1,0 +1,170 @@
+#include "daemon/store/bucket.h"
+
+#include <errno.h>
+
+/* The low bits of an entry's first number say which fields follow. The rest is its node. */
+enum {
+	HAS_TASK = 1,	/* otherwise the same task, and the node is a difference */
+	HAS_COUNT = 2,	/* otherwise 1 */
+	HAS_WEIGHT = 4, /* otherwise as much for each count as the last weight was */
+	FLAG_BITS = 3,
+};
+
+const int64_t bucket_resolution_s[BUCKET_LEVELS] = { 1, 60, 600, 3600 };
+
+int entry_compare(const void *left, const void *right)
+{
+	const struct entry *a = left, *b = right;
+
+	return COMPARE(a->task, b->task) ?: COMPARE(a->node, b->node) ?: COMPARE(a->time_s, b->time_s);
+}
+
+bool bucket_valid(const struct bucket *bucket)
+{
+	return bucket->level >= 0 && bucket->level < BUCKET_LEVELS && bucket->first_s >= 0 &&
+	       bucket->first_s <= bucket->last_s && bucket->last_s <= INT64_MAX / NS_PER_S &&
+	       bucket->last_s - bucket->first_s < bucket_resolution_s[MAX(bucket->level, 1)];
+}
+
+static uint64_t checksum_seed(const struct bucket *bucket)
+{
+	return (uint64_t)bucket->epoch ^ (uint64_t)bucket->first_s << 24 ^ (uint64_t)bucket->level << 60;
+}
+
+void bucket_write(struct bucket_writer *writer, const struct entry *entry)
+{
+	unsigned flags = (entry->task != writer->task ? HAS_TASK : 0) |
+			 (entry->count != 1 ? HAS_COUNT : 0) |
+			 (entry->weight != entry->count * writer->usual_weight ? HAS_WEIGHT : 0);
+	uint64_t node = flags & HAS_TASK ? entry->node : entry->node - writer->node;
+
+	blob_number(&writer->out, node << FLAG_BITS | flags);
+	if (flags & HAS_TASK)
+		blob_number(&writer->out, entry->task - writer->task);
+	if (flags & HAS_COUNT)
+		blob_number(&writer->out, entry->count);
+	if (flags & HAS_WEIGHT) {
+		blob_number(&writer->out, entry->weight);
+		writer->usual_weight = entry->weight / MAX(entry->count, 1);
+	}
+	if (writer->bucket.level == 0)
+		blob_number(&writer->out, entry->time_s - writer->bucket.first_s);
+	writer->task = entry->task;
+	writer->node = entry->node;
+}
+
+void bucket_finish(struct bucket_writer *writer)
+{
+	blob_seal(&writer->out, checksum_seed(&writer->bucket));
+}
+
+struct bucket_reader bucket_open(const struct bucket *bucket, const void *data, size_t bytes)
+{
+	struct bucket_reader reader = {
+		.bucket = *bucket,
+		.cursor = blob_open(data, bytes, checksum_seed(bucket)),
+		.entry.time_s = bucket->first_s,
+	};
+
+	if (!bucket_valid(bucket))
+		cursor_fail(&reader.cursor);
+	return reader;
+}
+
+static inline uint64_t read_number(struct cursor *cursor)
+{
+	/* Nearly every number has one or two bytes, and a long query reads millions. */
+	if (cursor_left(cursor) >= 2) {
+		const uint8_t *at = cursor->data + cursor->position;
+		unsigned more = at[0] >> 7;
+
+		if (!(at[0] & at[1] & 0x80)) {
+			cursor->position += 1 + more;
+			return (at[0] & 0x7f) | (at[1] * more) << 7;
+		}
+	}
+	return cursor_uleb(cursor);
+}
+
+bool bucket_next(struct bucket_reader *reader)
+{
+	struct cursor *cursor = &reader->cursor;
+	struct entry *entry = &reader->entry;
+
+	if (!cursor_left(cursor))
+		return false;
+
+	uint64_t head = read_number(cursor), node = head >> FLAG_BITS, task_step = 0, offset_s = 0;
+
+	if (head & HAS_TASK)
+		task_step = read_number(cursor);
+	else
+		node += entry->node;
+	entry->count = head & HAS_COUNT ? read_number(cursor) : 1;
+	if (head & HAS_WEIGHT) {
+		entry->weight = read_number(cursor);
+		reader->usual_weight = entry->weight / MAX(entry->count, 1);
+	} else {
+		entry->weight = entry->count * reader->usual_weight;
+	}
+	if (reader->bucket.level == 0)
+		offset_s = read_number(cursor);
+	if (node > UINT32_MAX || task_step > UINT32_MAX - entry->task ||
+	    ((head & HAS_TASK) && !task_step) ||
+	    offset_s > (uint64_t)(reader->bucket.last_s - reader->bucket.first_s))
+		cursor_fail(cursor);
+	if (cursor->failed)
+		return false;
+	entry->task += task_step;
+	entry->node = node;
+	entry->time_s = reader->bucket.first_s + (int64_t)offset_s;
+	return true;
+}
+
+static uint64_t merge_key(const struct bucket_reader *reader)
+{
+	return (uint64_t)reader->entry.task << 32 | reader->entry.node;
+}
+
+static void sift_down(struct bucket_reader **heap, size_t count, size_t at)
+{
+	struct bucket_reader *moving = heap[at];
+
+	for (size_t child; (child = 2 * at + 1) < count; at = child) {
+		child += child + 1 < count && merge_key(heap[child + 1]) < merge_key(heap[child]);
+		if (merge_key(moving) <= merge_key(heap[child]))
+			break;
+		heap[at] = heap[child];
+	}
+	heap[at] = moving;
+}
+
+int bucket_merge(struct bucket_writer *writer, struct bucket_reader *readers, size_t count)
+{
+	AUTO_FREE struct bucket_reader **heap = xcalloc(count, sizeof(*heap));
+	size_t left = 0;
+
+	for (size_t i = 0; i < count; i++)
+		if (bucket_next(&readers[i]))
+			heap[left++] = &readers[i];
+	for (size_t i = left / 2; i-- > 0;)
+		sift_down(heap, left, i);
+	while (left) {
+		uint64_t key = merge_key(heap[0]);
+		struct entry sum = { .task = heap[0]->entry.task, .node = heap[0]->entry.node };
+
+		while (left && merge_key(heap[0]) == key) {
+			sum.count += heap[0]->entry.count;
+			sum.weight += heap[0]->entry.weight;
+			if (!bucket_next(heap[0]))
+				heap[0] = heap[--left];
+			sift_down(heap, left, 0);
+		}
+		bucket_write(writer, &sum);
+	}
+	bucket_finish(writer);
+	for (size_t i = 0; i < count; i++)
+		if (readers[i].cursor.failed)
+			return -EBADMSG;
+	return 0;
+}
