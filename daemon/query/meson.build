@@ -1,0 +1,3 @@
+daemon_sources += files(
+  'aggregate.c', 'cgroup.c', 'filter.c', 'naming.c', 'query.c', 'scan.c', 'timeline.c',
+)

@@ -7,6 +7,10 @@
 #include "common/profile.h"
 #include "common/request.h"
 
+/* A timeline's step grows to stay within this. Binaries are listed neediest first, up to that. */
+#define QUERY_MAX_STEPS 4000
+#define QUERY_MAX_BINARIES 5000
+
 struct query {
 	struct store *store;
 	struct symbols *symbols;

@@ -20,7 +20,7 @@ void backlog_init(struct backlog *backlog, int64_t first_epoch)
 
 static void free_tallies(struct backlog *backlog)
 {
-	ARRAY_FOREACH(tally, backlog->tallies) {
+	ARRAY_FOREACH (tally, backlog->tallies) {
 		free(tally->entries.items);
 		index_reset(&tally->index);
 	}
@@ -51,14 +51,16 @@ void backlog_release(struct backlog *backlog, size_t count)
 	for (size_t i = 0; i < count; i++)
 		unsaved_unref(backlog->buckets.items[i]);
 	backlog->buckets.count -= count;
-	memmove(backlog->buckets.items, backlog->buckets.items + count, ARRAY_BYTES(backlog->buckets));
+	memmove(backlog->buckets.items, backlog->buckets.items + count,
+		ARRAY_BYTES(backlog->buckets));
 }
 
 static struct tally *find_tally(struct backlog *backlog, const struct series *series)
 {
-	ARRAY_FOREACH(tally, backlog->tallies)
+	ARRAY_FOREACH (tally, backlog->tallies)
 		if (tally->series.recording == series->recording &&
-		    tally->series.unit == series->unit && !strcmp(tally->series.event, series->event))
+		    tally->series.unit == series->unit &&
+		    !strcmp(tally->series.event, series->event))
 			return tally;
 	ARRAY_PUSH(backlog->tallies, (struct tally){ .series = *series });
 	return &backlog->tallies.items[backlog->tallies.count - 1];
@@ -95,11 +97,13 @@ static void pack_entries(struct backlog *backlog, const struct series *series,
 {
 	qsort(entries, count, sizeof(*entries), compare_by_minute);
 	for (size_t start = 0, end; start < count; start = end) {
-		int64_t time_s = entries[start].time_s, minute_s = time_s - time_s % BUCKET_MAX_SECONDS;
-		struct bucket_writer writer = { .bucket = { backlog->epoch->id, 0, time_s, time_s } };
+		int64_t time_s = entries[start].time_s,
+			minute_s = time_s - time_s % BUCKET_MAX_SECONDS;
+		struct bucket_writer writer = { .bucket = { backlog->epoch->id, 0, time_s,
+							    time_s } };
 
-		for (end = start; end < count && entries[end].time_s < minute_s + BUCKET_MAX_SECONDS;
-		     end++) {
+		for (end = start;
+		     end < count && entries[end].time_s < minute_s + BUCKET_MAX_SECONDS; end++) {
 			writer.bucket.first_s = MIN(writer.bucket.first_s, entries[end].time_s);
 			writer.bucket.last_s = MAX(writer.bucket.last_s, entries[end].time_s);
 		}
@@ -126,8 +130,9 @@ static void pack_entries(struct backlog *backlog, const struct series *series,
 
 void backlog_copy_tallies(struct backlog *backlog, unsaved_list *list)
 {
-	ARRAY_FOREACH(tally, backlog->tallies) {
-		AUTO_FREE struct entry *copy = xmemdup(tally->entries.items, ARRAY_BYTES(tally->entries));
+	ARRAY_FOREACH (tally, backlog->tallies) {
+		AUTO_FREE struct entry *copy =
+			xmemdup(tally->entries.items, ARRAY_BYTES(tally->entries));
 
 		pack_entries(backlog, &tally->series, copy, tally->entries.count, list);
 	}
@@ -137,7 +142,8 @@ void backlog_copy_tallies(struct backlog *backlog, unsaved_list *list)
 static size_t held_bytes(const struct backlog *backlog, size_t position)
 {
 	struct unsaved *const *unsaved = &backlog->buckets.items[position];
-	bool last = position + 1 == backlog->buckets.count || unsaved[1]->epoch != unsaved[0]->epoch;
+	bool last =
+		position + 1 == backlog->buckets.count || unsaved[1]->epoch != unsaved[0]->epoch;
 
 	return sizeof(**unsaved) + unsaved[0]->bytes +
 	       (last && unsaved[0]->epoch != backlog->epoch ? epoch_memory_bytes(unsaved[0]->epoch)
@@ -196,7 +202,7 @@ static void shed(struct backlog *backlog)
 
 static void pack_tallies(struct backlog *backlog)
 {
-	ARRAY_FOREACH(tally, backlog->tallies) {
+	ARRAY_FOREACH (tally, backlog->tallies) {
 		if (!tally->entries.count)
 			continue;
 		pack_entries(backlog, &tally->series, tally->entries.items, tally->entries.count,

@@ -28,7 +28,8 @@ bool bucket_valid(const struct bucket *bucket)
 
 static uint64_t checksum_seed(const struct bucket *bucket)
 {
-	return (uint64_t)bucket->epoch ^ (uint64_t)bucket->first_s << 24 ^ (uint64_t)bucket->level << 60;
+	return (uint64_t)bucket->epoch ^ (uint64_t)bucket->first_s << 24 ^
+	       (uint64_t)bucket->level << 60;
 }
 
 void bucket_write(struct bucket_writer *writer, const struct entry *entry)

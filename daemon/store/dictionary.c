@@ -53,7 +53,8 @@ struct binary_id dictionary_binary(const struct dictionary *dictionary, uint32_t
 		.text_offset = stored->text_offset,
 	};
 
-	snprintf(id.build_id, sizeof(id.build_id), "%s", dictionary_text(dictionary, stored->build_id));
+	snprintf(id.build_id, sizeof(id.build_id), "%s",
+		 dictionary_text(dictionary, stored->build_id));
 	return id;
 }
 
@@ -93,7 +94,8 @@ void dictionary_pack(const struct dictionary *dictionary, int64_t epoch,
 	}
 	blob_number(out, to.nodes - from.nodes);
 	for (uint32_t i = from.nodes; i < to.nodes; i++)
-		PACK(out, i - 1 - dictionary->nodes.items[i].parent, dictionary->nodes.items[i].frame);
+		PACK(out, i - 1 - dictionary->nodes.items[i].parent,
+		     dictionary->nodes.items[i].frame);
 	blob_number(out, to.tasks - from.tasks);
 	for (uint32_t i = from.tasks; i < to.tasks; i++) {
 		const struct stored_task *task = &dictionary->tasks.items[i];

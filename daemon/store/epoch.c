@@ -62,9 +62,10 @@ size_t epoch_memory_bytes(const struct epoch *epoch)
 {
 	return dictionary_bytes(&epoch->dictionary) + ARRAY_BYTES(epoch->mappings) +
 	       ARRAY_BYTES(epoch->stacks) + ARRAY_BYTES(epoch->strings) +
-	       INDEX_BYTES(epoch->binaries) + INDEX_BYTES(epoch->frames) + INDEX_BYTES(epoch->nodes) +
-	       INDEX_BYTES(epoch->tasks) + INDEX_BYTES(epoch->mapping_index) +
-	       INDEX_BYTES(epoch->stack_index) + INDEX_BYTES(epoch->string_index);
+	       INDEX_BYTES(epoch->binaries) + INDEX_BYTES(epoch->frames) +
+	       INDEX_BYTES(epoch->nodes) + INDEX_BYTES(epoch->tasks) +
+	       INDEX_BYTES(epoch->mapping_index) + INDEX_BYTES(epoch->stack_index) +
+	       INDEX_BYTES(epoch->string_index);
 }
 
 size_t epoch_disk_bytes(const struct epoch *epoch)
@@ -84,7 +85,8 @@ bool epoch_full(const struct epoch *epoch)
 	return ARRAY_BYTES(dictionary->nodes) > NODES_SHARE(epoch->limit_bytes) ||
 	       ARRAY_BYTES(dictionary->text) > share || ARRAY_BYTES(dictionary->binaries) > share ||
 	       ARRAY_BYTES(dictionary->frames) > share || ARRAY_BYTES(dictionary->tasks) > share ||
-	       ARRAY_BYTES(epoch->mappings) > share || epoch_memory_bytes(epoch) > epoch->limit_bytes;
+	       ARRAY_BYTES(epoch->mappings) > share ||
+	       epoch_memory_bytes(epoch) > epoch->limit_bytes;
 }
 
 static struct stack_hash shorten(XXH128_hash_t hash)
@@ -144,7 +146,8 @@ static uint32_t add_string(struct epoch *epoch, const char *string, size_t max_b
 		.hash = shorten(XXH3_128bits_withSeed(string, bytes, index_seed)),
 		.offset = dictionary->text.count,
 	};
-	uint32_t known = INDEX_ADD(epoch->string_index, epoch->strings, &wanted, sizeof(wanted.hash));
+	uint32_t known =
+		INDEX_ADD(epoch->string_index, epoch->strings, &wanted, sizeof(wanted.hash));
 
 	if (epoch->strings.items[known].offset == wanted.offset) {
 		*(char *)mempcpy(dictionary->text.items + wanted.offset, string, bytes) = '\0';

@@ -28,13 +28,15 @@ static int make_folder(const char *path)
 
 int folder_lock(const char *path)
 {
-	AUTO_CLOSE int fd = make_folder(path) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	AUTO_CLOSE int fd =
+		make_folder(path) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct stat status;
 
 	if (fd < 0 || fstat(fd, &status) < 0) {
-		log_error("cannot use %s as the state folder: %m. Choose one that profd may write to "
-			  "with --state-dir",
-			  path);
+		log_error(
+			"cannot use %s as the state folder: %m. Choose one that profd may write to "
+			"with --state-dir",
+			path);
 		return -1;
 	}
 	/* Closing such a folder to others would break everyone else who uses it. */
@@ -46,7 +48,8 @@ int folder_lock(const char *path)
 	}
 	if (flock(fd, LOCK_EX | LOCK_NB) < 0) {
 		if (errno == EWOULDBLOCK)
-			log_error("another profd is already running on the state folder %s. Stop it, or "
+			log_error("another profd is already running on the state folder %s. Stop "
+				  "it, or "
 				  "give this one its own --state-dir and --socket",
 				  path);
 		else
@@ -56,7 +59,8 @@ int folder_lock(const char *path)
 		return -1;
 	}
 	if ((status.st_mode & 077) && fchmod(fd, 0700) < 0) {
-		log_error("cannot close the state folder %s to other users: %m. Make profd's user its "
+		log_error("cannot close the state folder %s to other users: %m. Make profd's user "
+			  "its "
 			  "owner, or choose another with --state-dir",
 			  path);
 		return -1;

@@ -20,9 +20,10 @@ struct index {
 
 /* The position of the record that has the key of *record, or INDEX_NONE. */
 #define INDEX_FIND(index, array, record, key_bytes)                                                \
-	((index).size                                                                              \
-		 ? *index_slot(&(index), (array).items, sizeof(*(array).items), record, key_bytes) - 1 \
-		 : INDEX_NONE)
+	((index).size ? *index_slot(&(index), (array).items, sizeof(*(array).items), record,       \
+				    key_bytes) -                                                   \
+				1                                                                  \
+		      : INDEX_NONE)
 
 /* The same, but a copy of *record is appended if its key is new. */
 #define INDEX_ADD(index, array, record, key_bytes)                                                 \
@@ -50,7 +51,8 @@ __attribute__((always_inline)) static inline uint32_t *index_slot(const struct i
 	for (size_t at = XXH3_64bits_withSeed(key, key_bytes, index_seed);; at++) {
 		uint32_t *slot = &index->slots[at & (index->size - 1)];
 
-		if (!*slot || !memcmp((const char *)items + (*slot - 1) * item_bytes, key, key_bytes))
+		if (!*slot ||
+		    !memcmp((const char *)items + (*slot - 1) * item_bytes, key, key_bytes))
 			return slot;
 	}
 }

@@ -44,11 +44,13 @@ int64_t schema_insert_bucket(struct database *database, const struct series *ser
 		     " born_s, bytes, detailed) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
 		     DB_INT(bucket->epoch), DB_TEXT(series->event), DB_INT(series->unit),
 		     DB_INT(series->recording), DB_INT(bucket->level), DB_INT(bucket->first_s),
-		     DB_INT(bucket->last_s), DB_INT(born_s), DB_INT(bytes), DB_INT(bucket->level > 0));
+		     DB_INT(bucket->last_s), DB_INT(born_s), DB_INT(bytes),
+		     DB_INT(bucket->level > 0));
 
 	int64_t id = sqlite3_last_insert_rowid(database->handle);
 
-	database_run(database, "INSERT INTO counts VALUES (?, ?)", DB_INT(id), DB_BLOB(data, bytes));
+	database_run(database, "INSERT INTO counts VALUES (?, ?)", DB_INT(id),
+		     DB_BLOB(data, bytes));
 	return id;
 }
 
@@ -107,7 +109,8 @@ void schema_index_epoch(struct database *database, int64_t epoch)
 			previous = frames[i].address;
 		}
 		blob_seal(&out, key);
-		database_run(database, "UPDATE binaries SET addresses = ? WHERE epoch = ? AND key = ?",
+		database_run(database,
+			     "UPDATE binaries SET addresses = ? WHERE epoch = ? AND key = ?",
 			     DB_BLOB(out.items, out.count), DB_INT(epoch), DB_INT(key));
 		free(out.items);
 	}

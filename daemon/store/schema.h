@@ -22,7 +22,8 @@ struct bucket_reader schema_read_bucket(struct database *database, int64_t id,
 					const struct bucket *bucket);
 
 /* Fills an uninitialised dictionary, which needs dictionary_deinit() whatever happens. */
-void schema_read_dictionary(struct database *database, int64_t epoch, struct dictionary *dictionary);
+void schema_read_dictionary(struct database *database, int64_t epoch,
+			    struct dictionary *dictionary);
 
 /* Lists the addresses of each binary of an epoch that has ended. */
 void schema_index_epoch(struct database *database, int64_t epoch);

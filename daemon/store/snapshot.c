@@ -60,7 +60,7 @@ static struct snapshot *snapshot_take(struct store *store, bool tallies)
 		if (database->error || saved >= store->saved_sequence)
 			break;
 	}
-	ARRAY_FOREACH(next, store->backlog.buckets) {
+	ARRAY_FOREACH (next, store->backlog.buckets) {
 		if ((*next)->sequence > saved) {
 			(*next)->references++;
 			ARRAY_PUSH(snapshot->unsaved, *next);
@@ -91,7 +91,7 @@ int snapshot_close(struct snapshot *snapshot)
 	int error = (database ? database_end(database) : 0) ?: snapshot->error;
 
 	pthread_mutex_lock(&store->lock);
-	ARRAY_FOREACH(next, snapshot->unsaved)
+	ARRAY_FOREACH (next, snapshot->unsaved)
 		unsaved_unref(*next);
 	epoch_unref(snapshot->current);
 	if (!error && store->readable && !store->spare_reader)
@@ -122,7 +122,7 @@ static void widen_span(event_spans *spans, const char *event, int64_t first_s, i
 {
 	struct event_span added = { .since_s = first_s, .until_s = MIN(last_s, INT64_MAX - 1) + 1 };
 
-	ARRAY_FOREACH(span, *spans) {
+	ARRAY_FOREACH (span, *spans) {
 		if (!strcmp(span->event, event)) {
 			span->since_s = MIN(span->since_s, added.since_s);
 			span->until_s = MAX(span->until_s, added.until_s);
@@ -143,7 +143,7 @@ event_spans snapshot_events(struct snapshot *snapshot)
 	while (database_next(snapshot->database, row))
 		widen_span(&spans, database_text(row, 0), sqlite3_column_int64(row, 1),
 			   sqlite3_column_int64(row, 2));
-	ARRAY_FOREACH(next, snapshot->unsaved)
+	ARRAY_FOREACH (next, snapshot->unsaved)
 		widen_span(&spans, (*next)->series.event, (*next)->bucket.first_s,
 			   (*next)->bucket.last_s);
 	return spans;
@@ -223,7 +223,8 @@ static void trim_coverage(struct coverage *coverage, int64_t latest_s)
 
 	if (coverage->history_until_s)
 		coverage->since_s = CLAMP(coverage->history_since_s, since_s, until_s);
-	coverage->until_s = CLAMP(MAX(latest_s, coverage->history_until_s), coverage->since_s, until_s);
+	coverage->until_s =
+		CLAMP(MAX(latest_s, coverage->history_until_s), coverage->since_s, until_s);
 }
 
 found_buckets snapshot_find(struct snapshot *snapshot, const struct selection *selection,
@@ -257,17 +258,20 @@ found_buckets snapshot_find(struct snapshot *snapshot, const struct selection *s
 			      database_query(snapshot->database, BUCKET_COLUMNS "WHERE parent = ?",
 					     DB_INT(parent)));
 	}
-	ARRAY_FOREACH(next, snapshot->unsaved) {
+	ARRAY_FOREACH (next, snapshot->unsaved) {
 		const struct series *series = &(*next)->series;
 
-		if (!strcmp(series->event, event) && (any || series->recording == selection->recording))
-			consider(&search, &(struct found_bucket){ (*next)->bucket, .unsaved = *next },
+		if (!strcmp(series->event, event) &&
+		    (any || series->recording == selection->recording))
+			consider(&search,
+				 &(struct found_bucket){ (*next)->bucket, .unsaved = *next },
 				 series->unit, false);
 	}
 	free(search.parents.items);
 	ARRAY_SORT(search.found, compare_found);
-	trim_coverage(coverage,
-		      always_on || !coverage->history_until_s ? store_now_s(snapshot->store) + 1 : 0);
+	trim_coverage(coverage, always_on || !coverage->history_until_s
+					? store_now_s(snapshot->store) + 1
+					: 0);
 	return search.found;
 }
 
@@ -276,7 +280,7 @@ const struct dictionary *snapshot_dictionary(struct snapshot *snapshot, int64_t 
 	dictionary_deinit(&snapshot->loaded);
 	if (epoch == snapshot->current->id)
 		return &snapshot->current_view;
-	ARRAY_FOREACH(next, snapshot->unsaved)
+	ARRAY_FOREACH (next, snapshot->unsaved)
 		if ((*next)->bucket.epoch == epoch)
 			return &(*next)->epoch->dictionary;
 	schema_read_dictionary(snapshot->database, epoch, &snapshot->loaded);
@@ -292,7 +296,7 @@ struct bucket_reader snapshot_read(struct snapshot *snapshot, const struct found
 
 static bool has_binary(const struct dictionary *dictionary, uint64_t key)
 {
-	ARRAY_FOREACH(binary, dictionary->binaries)
+	ARRAY_FOREACH (binary, dictionary->binaries)
 		if (binary->key == key)
 			return true;
 	return false;
@@ -310,8 +314,8 @@ static bool starts_ended_epoch(const struct snapshot *snapshot, size_t position)
 bool store_has_binary(struct store *store, uint64_t key)
 {
 	struct snapshot *snapshot = snapshot_take(store, false);
-	bool found = database_run(snapshot->database, "SELECT 1 FROM binaries WHERE key = ? LIMIT 1",
-				  DB_INT(key)) ||
+	bool found = database_run(snapshot->database,
+				  "SELECT 1 FROM binaries WHERE key = ? LIMIT 1", DB_INT(key)) ||
 		     has_binary(&snapshot->current_view, key) || !on_disk(snapshot);
 
 	for (size_t i = 0; !found && i < snapshot->unsaved.count; i++)
@@ -327,7 +331,7 @@ static void list_addresses(const struct dictionary *dictionary, uint64_t key, ad
 {
 	if (!dictionary || !has_binary(dictionary, key))
 		return;
-	ARRAY_FOREACH(frame, dictionary->frames)
+	ARRAY_FOREACH (frame, dictionary->frames)
 		if (!frame->name && dictionary->binaries.items[frame->binary].key == key)
 			ARRAY_PUSH(*list, frame->address);
 }
@@ -342,7 +346,7 @@ static void sort_unique(address_list *list)
 	size_t kept = 0;
 
 	ARRAY_SORT(*list, compare_addresses);
-	ARRAY_FOREACH(address, *list)
+	ARRAY_FOREACH (address, *list)
 		if (!kept || *address != list->items[kept - 1])
 			list->items[kept++] = *address;
 	list->count = kept;
@@ -351,10 +355,11 @@ static void sort_unique(address_list *list)
 uint64_t *store_addresses(struct store *store, uint64_t key, size_t *count)
 {
 	struct snapshot *snapshot = snapshot_take(store, false);
-	sqlite3_stmt *row = database_query(snapshot->database,
-					   "SELECT epoch, indexed, addresses FROM binaries"
-					   " JOIN epochs ON id = epoch WHERE key = ? AND epoch != ?",
-					   DB_INT(key), DB_INT(snapshot->current->id));
+	sqlite3_stmt *row =
+		database_query(snapshot->database,
+			       "SELECT epoch, indexed, addresses FROM binaries"
+			       " JOIN epochs ON id = epoch WHERE key = ? AND epoch != ?",
+			       DB_INT(key), DB_INT(snapshot->current->id));
 	address_list list = { 0 };
 	size_t unique = 0;
 
@@ -363,8 +368,8 @@ uint64_t *store_addresses(struct store *store, uint64_t key, size_t *count)
 		struct cursor in = blob_open(data, sqlite3_column_bytes(row, 2), key);
 
 		if (!sqlite3_column_int(row, 1))
-			list_addresses(snapshot_dictionary(snapshot, sqlite3_column_int64(row, 0)), key,
-				       &list);
+			list_addresses(snapshot_dictionary(snapshot, sqlite3_column_int64(row, 0)),
+				       key, &list);
 		for (uint64_t address = 0; cursor_left(&in);)
 			ARRAY_PUSH(list, address += cursor_uleb(&in));
 		/* Epochs mostly repeat each other. */

@@ -45,6 +45,7 @@ found_buckets snapshot_find(struct snapshot *snapshot, const struct selection *s
 /* Lasts until the next call. NULL after an error. */
 const struct dictionary *snapshot_dictionary(struct snapshot *snapshot, int64_t epoch);
 
-/* Lasts until the next call. If it fails, or refers to what is not there, call snapshot_damaged(). */
+/* Lasts until the next call. If it fails, or refers to what is not there, call snapshot_damaged().
+ */
 struct bucket_reader snapshot_read(struct snapshot *snapshot, const struct found_bucket *found);
 void snapshot_damaged(struct snapshot *snapshot);

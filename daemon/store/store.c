@@ -163,9 +163,10 @@ static char *describe_problem(const struct store *store, const struct folder_usa
 				 "anew. Delete those files when they are no longer wanted.",
 				 store->path);
 	if (usage->other_bytes > store->config->max_size_bytes / 4)
-		return xasprintf("Files that profd does not delete take %s of %s and leave less room "
-				 "for history. Remove them, or raise max-size.",
-				 size_format(usage->other_bytes).text, folder);
+		return xasprintf(
+			"Files that profd does not delete take %s of %s and leave less room "
+			"for history. Remove them, or raise max-size.",
+			size_format(usage->other_bytes).text, folder);
 	return NULL;
 }
 
@@ -177,7 +178,7 @@ static void report_history(struct store *store, json_object *section)
 	int64_t since_s = 0, until_s = 0;
 
 	snapshot_close(snapshot);
-	ARRAY_FOREACH(span, spans) {
+	ARRAY_FOREACH (span, spans) {
 		since_s = span == spans.items ? span->since_s : MIN(since_s, span->since_s);
 		until_s = MAX(until_s, span->until_s);
 		json_object_array_add(events, json_object_new_string(span->event));

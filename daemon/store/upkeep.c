@@ -37,8 +37,10 @@ static void find_family(struct upkeep *upkeep, int level, struct family *family)
 	sqlite3_stmt *row = database_query(
 		upkeep->database,
 		"WITH roots AS MATERIALIZED (SELECT *, first_s / ?2 AS period FROM buckets"
-		"  WHERE parent IS NULL AND level = ?1 AND NOT loose AND period NOT BETWEEN ?3 AND ?4)"
-		" SELECT id, epoch, event, unit, recording, first_s, last_s, born_s, bytes FROM roots"
+		"  WHERE parent IS NULL AND level = ?1 AND NOT loose AND period NOT BETWEEN ?3 AND "
+		"?4)"
+		" SELECT id, epoch, event, unit, recording, first_s, last_s, born_s, bytes FROM "
+		"roots"
 		" WHERE (period, epoch, event, unit, recording) ="
 		"  (SELECT period, epoch, event, unit, recording FROM roots LIMIT 1)"
 		" ORDER BY first_s",
@@ -48,7 +50,8 @@ static void find_family(struct upkeep *upkeep, int level, struct family *family)
 	family->count = family->bytes = 0;
 	while (family->count < MAX_CHILDREN && database_next(upkeep->database, row)) {
 		struct bucket child = { sqlite3_column_int64(row, 1), level,
-					sqlite3_column_int64(row, 5), sqlite3_column_int64(row, 6) };
+					sqlite3_column_int64(row, 5),
+					sqlite3_column_int64(row, 6) };
 		int64_t born_s = sqlite3_column_int64(row, 7);
 
 		family->bytes += sqlite3_column_int(row, 8);
@@ -115,11 +118,11 @@ static bool coarsen(struct upkeep *upkeep, bool short_of_room)
 	double most = 0;
 
 	for (int level = 0; level + 1 < BUCKET_LEVELS; level++) {
-		sqlite3_stmt *row = database_query(
-			upkeep->database,
-			"SELECT id, ?2 - born_s - (last_s - first_s) FROM buckets"
-			" WHERE detailed AND level = ?1 ORDER BY born_s LIMIT 1",
-			DB_INT(level + 1), DB_INT(upkeep->age_s));
+		sqlite3_stmt *row =
+			database_query(upkeep->database,
+				       "SELECT id, ?2 - born_s - (last_s - first_s) FROM buckets"
+				       " WHERE detailed AND level = ?1 ORDER BY born_s LIMIT 1",
+				       DB_INT(level + 1), DB_INT(upkeep->age_s));
 
 		if (!database_next(upkeep->database, row))
 			continue;
@@ -137,7 +140,8 @@ static bool coarsen(struct upkeep *upkeep, bool short_of_room)
 	if (!chosen)
 		return false;
 	database_run(upkeep->database, "DELETE FROM buckets WHERE parent = ?", DB_INT(chosen));
-	database_run(upkeep->database, "UPDATE buckets SET detailed = 0 WHERE id = ?", DB_INT(chosen));
+	database_run(upkeep->database, "UPDATE buckets SET detailed = 0 WHERE id = ?",
+		     DB_INT(chosen));
 	return true;
 }
 
@@ -154,8 +158,8 @@ static bool drop_oldest(struct upkeep *upkeep, int64_t born_s)
 
 	if (!id)
 		return false;
-	database_run(upkeep->database, "UPDATE buckets SET parent = NULL, loose = 1 WHERE parent = ?",
-		     DB_INT(id));
+	database_run(upkeep->database,
+		     "UPDATE buckets SET parent = NULL, loose = 1 WHERE parent = ?", DB_INT(id));
 	database_run(upkeep->database, "DELETE FROM buckets WHERE id = ?", DB_INT(id));
 	return true;
 }

@@ -50,7 +50,8 @@ static int resume(struct store *store, struct database *database)
 
 	if (database_next(database, row)) {
 		/* A clock that is wrong by years at boot looks just like a long stop. */
-		double stopped_s = (double)now_s(store, CLOCK_REALTIME) - sqlite3_column_double(row, 1);
+		double stopped_s =
+			(double)now_s(store, CLOCK_REALTIME) - sqlite3_column_double(row, 1);
 
 		store->age_offset_s = (uint32_t)sqlite3_column_int64(row, 0) +
 				      (int64_t)CLAMP(stopped_s, 0, DAY_S) -
@@ -142,8 +143,9 @@ static void claim_batch(struct store *store, unsaved_list *batch)
 	struct backlog *backlog = &store->backlog;
 	int64_t bytes = 0;
 
-	ARRAY_FOREACH(next, backlog->buckets) {
-		if (bytes > batch_bytes(store) || (*next)->epoch != backlog->buckets.items[0]->epoch)
+	ARRAY_FOREACH (next, backlog->buckets) {
+		if (bytes > batch_bytes(store) ||
+		    (*next)->epoch != backlog->buckets.items[0]->epoch)
 			break;
 		bytes += sizeof(**next) + (*next)->bytes;
 		backlog->claimed_sequence = (*next)->sequence;
@@ -175,7 +177,7 @@ static int save_batch(struct store *store)
 		}
 		save_epoch(database, &view);
 	}
-	ARRAY_FOREACH(next, batch)
+	ARRAY_FOREACH (next, batch)
 		schema_insert_bucket(database, &(*next)->series, &(*next)->bucket,
 				     store->age_offset_s + (*next)->boot_s, (*next)->data,
 				     (*next)->bytes);
@@ -287,8 +289,9 @@ static void note_result(struct store *store, int error)
 	if (error == -EBADMSG)
 		store->damaged = true;
 	else if (error && error != store->error)
-		log_warning("cannot save to %s: %s. Sampling goes on, and new samples wait in memory",
-			    store->path, strerror(-error));
+		log_warning(
+			"cannot save to %s: %s. Sampling goes on, and new samples wait in memory",
+			store->path, strerror(-error));
 	else if (!error && store->error && store->error != -EBADMSG)
 		log_info("saving to %s again", store->path);
 	store->error = error;
@@ -305,7 +308,8 @@ static void wait_for_work(struct store *store, int64_t due_ns)
 
 		if (until_ns == INT64_MAX)
 			pthread_cond_wait(&store->wake, &store->lock);
-		else if (pthread_cond_clockwait(&store->wake, &store->lock, CLOCK_MONOTONIC, &until))
+		else if (pthread_cond_clockwait(&store->wake, &store->lock, CLOCK_MONOTONIC,
+						&until))
 			return;
 	}
 }
@@ -340,8 +344,9 @@ static void *writer_main(void *context)
 		note_result(store, MIN(result, 0));
 		bool more = result < 0 ? result == -EBADMSG && !damaged
 				       : result || backlog->buckets.count;
-		int64_t wait_s = result < 0 ? SAVE_DELAY_NS / NS_PER_S
-					    : MIN(next_boot_s, INT32_MAX) - now_s(store, CLOCK_BOOTTIME);
+		int64_t wait_s =
+			result < 0 ? SAVE_DELAY_NS / NS_PER_S
+				   : MIN(next_boot_s, INT32_MAX) - now_s(store, CLOCK_BOOTTIME);
 
 		/* Expiry is not so urgent that it needs many wake-ups of its own. */
 		if (result >= 0)
@@ -354,7 +359,8 @@ static void *writer_main(void *context)
 		}
 	}
 	if (backlog->buckets.count)
-		log_warning("the newest samples could not be saved to %s and are lost", store->path);
+		log_warning("the newest samples could not be saved to %s and are lost",
+			    store->path);
 	pthread_mutex_unlock(&store->lock);
 	return NULL;
 }
@@ -366,9 +372,10 @@ int writer_start(struct store *store)
 	if (error == -EBADMSG)
 		error = set_aside(store) ?: open_database(store);
 	if (error == -EPROTONOSUPPORT) {
-		log_error("%s was written by a newer version of profd and is left untouched. Upgrade "
-			  "profd, or choose another --state-dir",
-			  store->path);
+		log_error(
+			"%s was written by a newer version of profd and is left untouched. Upgrade "
+			"profd, or choose another --state-dir",
+			store->path);
 		return error;
 	}
 	if (error && error != -ENOSPC) {
