@@ -8,7 +8,11 @@
 /* clang-format off */
 #define COMMANDS(X) \
 	X(status) \
+	X(top) \
 	X(dump) \
+	X(timeline) \
+	X(diff) \
+	X(binaries) \
 	X(push) \
 	/* end of the commands */
 /* clang-format on */

@@ -1,11 +1,13 @@
 #include "client/measure.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 #include "client/moment.h"
-#include "common/request.h"
+#include "client/options.h"
+#include "common/log.h"
 
 #define QUANTITY(...)                                                                              \
 	({                                                                                         \
@@ -39,6 +41,14 @@ const char *coverage_title(const struct coverage *coverage)
 	return coverage->unit == UNIT_CPU ? "CPU time" : "Off-CPU time";
 }
 
+char *window_describe(const char *title, const struct coverage *coverage, const char *selectors)
+{
+	return xasprintf("%s%s %s (%s)%s%s", title ?: coverage_title(coverage), title ? "" : ",",
+			 moment_format_window(coverage->since_s, coverage->until_s).text,
+			 seconds_format(coverage->until_s - coverage->since_s).text,
+			 *selectors ? ", " : "", selectors);
+}
+
 json_object *coverage_describe(const struct coverage *coverage)
 {
 	json_object *object = json_object_new_object();
@@ -52,6 +62,24 @@ json_object *coverage_describe(const struct coverage *coverage)
 	json_set_int(object, "lost", coverage->lost);
 	json_set_int(object, "thinned", coverage->thinned);
 	return object;
+}
+
+json_object *json_document_new(const struct coverage *coverage)
+{
+	json_object *document = json_object_new_object();
+
+	json_set_int(document, "version", JSON_FORMAT_VERSION);
+	json_object_object_add(document, "window", coverage_describe(coverage));
+	return document;
+}
+
+int coverage_read(struct connection *connection, json_object *reply, struct coverage *coverage)
+{
+	if (!coverage_from_json(json_object_object_get(reply, "coverage"), coverage))
+		return 0;
+	snprintf(connection->error, sizeof(connection->error),
+		 "cannot read the reply; check that profd and profctl are of the same version");
+	return -EBADMSG;
 }
 
 char *coverage_caveat(const struct coverage *coverage)
@@ -86,6 +114,14 @@ char *coverage_why_empty(const struct coverage *coverage, const char *selectors)
 		"no samples: there is no history of '%s'; 'profctl status' lists the recorded "
 		"events, and 'profctl record %s%s' records this one",
 		event, strcmp(event, EVENT_OFF_CPU) ? "--event " : "--", event);
+}
+
+void empty_note(const struct coverage *coverage, const struct selection *selection)
+{
+	AUTO_FREE char *selectors = selection_describe(selection);
+	AUTO_FREE char *why = coverage_why_empty(coverage, selectors);
+
+	log_info("%s", why);
 }
 
 const char *measure_count_name(enum profile_unit unit)
@@ -157,4 +193,9 @@ struct quantity_text count_format(uint64_t count)
 		*out++ = *digit;
 	}
 	return grouped;
+}
+
+struct quantity_text seconds_format(int64_t span_s)
+{
+	return span_format(CLAMP(span_s, 0, INT32_MAX) * NS_PER_S);
 }

@@ -1,10 +1,16 @@
 # All but main.c, so that tests can link it. A line each.
 client_sources = files(
   'calltree.c',
+  'change.c',
+  'commands/binaries.c',
+  'commands/diff.c',
   'commands/dump.c',
   'commands/push.c',
   'commands/status.c',
+  'commands/timeline.c',
+  'commands/top.c',
   'connection.c',
+  'formats/comparison.c',
   'formats/folded.c',
   'formats/html.c',
   'formats/json.c',
@@ -13,6 +19,7 @@ client_sources = files(
   'formats/report.c',
   'formats/speedscope.c',
   'help.c',
+  'history.c',
   'measure.c',
   'moment.c',
   'options.c',
@@ -22,6 +29,12 @@ client_sources = files(
   'table.c',
   'tally.c',
   'text.c',
+  'top/draw.c',
+  'top/flame.c',
+  'top/keys.c',
+  'top/loop.c',
+  'top/paint.c',
+  'top/rows.c',
 )
 client_deps = [
   common,

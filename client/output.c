@@ -21,6 +21,13 @@ bool color_wanted(void)
 	return !(no_color && *no_color) && term && strcmp(term, "dumb") != 0;
 }
 
+int terminal_rows(const char *path)
+{
+	struct winsize size;
+
+	return path || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) < 0 ? 0 : size.ws_row;
+}
+
 static int write_failed(const char *path)
 {
 	int error = errno ?: EIO;

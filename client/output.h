@@ -19,6 +19,9 @@ int output_check(const char *path);
 int output_open(struct output *output, const char *path);
 int output_commit(struct output *output);
 
+/* The `rows` that opening it would give. */
+int terminal_rows(const char *path);
+
 /* Whether the user has not turned colours off. */
 bool color_wanted(void);
 

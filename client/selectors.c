@@ -212,6 +212,19 @@ int options_window(struct options *options, const char *prefix, int64_t default_
 	return 0;
 }
 
+/* Quoted for the shell, since reports offer commands to paste. */
+static void option_describe(FILE *out, const char *name, const char *value)
+{
+	bool plain = *value;
+
+	for (const char *c = value; *c; c++)
+		plain &= isalnum((uint8_t)*c) || strchr("_-./:@+,", *c);
+	fprintf(out, "%s--%s %s", ftell(out) ? " " : "", name, plain ? "" : "'");
+	for (const char *c = value; *c; c++)
+		fprintf(out, *c == '\'' ? "'\\%c'" : "%c", *c);
+	fputs(plain ? "" : "'", out);
+}
+
 char *selection_describe(const struct selection *selection)
 {
 	char *text = NULL;
@@ -223,11 +236,10 @@ char *selection_describe(const struct selection *selection)
 			(const void *)((const char *)selection + kinds[i].offset);
 
 		for (size_t j = 0; j < selector->count; j++)
-			fprintf(out, "%s--%s %s", ftell(out) ? " " : "", kinds[i].name,
-				selector->values[j]);
+			option_describe(out, kinds[i].name, selector->values[j]);
 	}
 	if (selection->grep)
-		fprintf(out, "%s--grep '%s'", ftell(out) ? " " : "", selection->grep);
+		option_describe(out, "grep", selection->grep);
 	fclose(out);
 	return text;
 }

@@ -44,10 +44,9 @@ int dump_run(struct options *options)
 		return EXIT_FAILURE;
 
 	AUTO_FREE char *caveat = coverage_caveat(&profile->coverage);
-	AUTO_FREE char *why_empty = coverage_why_empty(&profile->coverage, selectors);
 
 	if (!profile->samples.count)
-		log_info("%s", why_empty);
+		empty_note(&profile->coverage, &options->selection);
 	else if (options->output && isatty(STDERR_FILENO))
 		log_info("wrote %s %s to %s",
 			 count_format(tree->nodes.items[TREE_TOP].total[SIDE_MAIN].count).text,

@@ -22,11 +22,6 @@ field(const struct output *output, const char *style, const char *label, const c
 	output_hanging(output, style, LABEL_COLUMNS, label, value);
 }
 
-static struct quantity_text seconds_format(int64_t span_s)
-{
-	return span_format(CLAMP(span_s, 0, INT32_MAX) * NS_PER_S);
-}
-
 static void list_write(const struct output *output, const char *label, const char *intro,
 		       json_object *names)
 {

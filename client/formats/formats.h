@@ -24,8 +24,6 @@ void html_write(const struct document *document, const struct output *output);
 void speedscope_write(const struct document *document, const struct output *output);
 void json_profile_write(const struct document *document, const struct output *output);
 
-/* "CPU time, 2026-03-01 14:05:00 to 14:10:00 CET (5m), --comm redis". Free the result. */
-char *window_describe(const char *title, const struct coverage *coverage, const char *selectors);
 /* The heading of a column of groups. */
 const char *group_heading(enum timeline_key group_by);
 

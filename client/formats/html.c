@@ -16,9 +16,8 @@ static json_object *side_describe(const struct document *document, enum side sid
 {
 	const struct coverage *coverage = &document->tree->coverage[side];
 	json_object *window = coverage_describe(coverage);
-	AUTO_FREE char *title = xasprintf("%s,", coverage_title(coverage));
-	AUTO_FREE char *heading = window_describe(side == SIDE_BASE ? "Compared with" : title,
-						  coverage, document->selectors[side]);
+	AUTO_FREE char *heading = window_describe(side == SIDE_BASE ? "Base," : NULL, coverage,
+						  document->selectors[side]);
 	AUTO_FREE char *caveat = coverage_caveat(coverage);
 
 	json_set_string(window, "heading", heading);

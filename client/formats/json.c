@@ -4,8 +4,6 @@
 #include "client/formats/formats.h"
 #include "client/text.h"
 
-#define JSON_FORMAT_VERSION 1
-
 static const char *const kind_names[] = { "user", "kernel", "jit", "marker" };
 
 static void set_amount(json_object *object, const char *key, struct amount amount)

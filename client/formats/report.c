@@ -2,19 +2,9 @@
 #include <string.h>
 
 #include "client/formats/formats.h"
-#include "client/moment.h"
 #include "client/table.h"
 
 #define WORTH_A_NOTE 0.1 /* share of the samples */
-
-char *window_describe(const char *title, const struct coverage *coverage, const char *selectors)
-{
-	int64_t span_s = CLAMP(coverage->until_s - coverage->since_s, 0, INT32_MAX);
-
-	return xasprintf("%s %s (%s)%s%s", title,
-			 moment_format_window(coverage->since_s, coverage->until_s).text,
-			 span_format(span_s * NS_PER_S).text, *selectors ? ", " : "", selectors);
-}
 
 const char *group_heading(enum timeline_key group_by)
 {
@@ -30,8 +20,7 @@ static void summary_write(const struct document *document, const struct output *
 	const struct coverage *coverage = &tree->coverage[SIDE_MAIN];
 	struct amount total = tree->nodes.items[TREE_TOP].total[SIDE_MAIN];
 	double seconds = tree->seconds[SIDE_MAIN];
-	AUTO_FREE char *title = xasprintf("%s,", coverage_title(coverage));
-	AUTO_FREE char *window = window_describe(title, coverage, document->selectors[SIDE_MAIN]);
+	AUTO_FREE char *window = window_describe(NULL, coverage, document->selectors[SIDE_MAIN]);
 	AUTO_FREE char *caveat = coverage_caveat(coverage);
 	struct quantity_text count = count_format(total.count);
 	struct quantity_text time = span_format(MIN(total.weight, INT64_MAX));

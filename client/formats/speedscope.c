@@ -23,8 +23,7 @@ void speedscope_write(const struct document *document, const struct output *outp
 {
 	const struct calltree *tree = document->tree;
 	const struct coverage *coverage = &tree->coverage[SIDE_MAIN];
-	AUTO_FREE char *title = xasprintf("%s,", coverage_title(coverage));
-	AUTO_FREE char *name = window_describe(title, coverage, document->selectors[SIDE_MAIN]);
+	AUTO_FREE char *name = window_describe(NULL, coverage, document->selectors[SIDE_MAIN]);
 	ARRAY(uint32_t) stack = { 0 };
 	ARRAY(uint64_t) weights = { 0 };
 	FILE *out = output->file;

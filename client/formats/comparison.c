@@ -1,0 +1,164 @@
+/* The report of `profctl diff`. It leaves out changes that sampling noise could explain. */
+#include <math.h>
+
+#include "client/change.h"
+#include "client/formats/formats.h"
+#include "client/table.h"
+#include "client/text.h"
+
+#define INDENT 10
+#define NEGLIGIBLE 0.002 /* of the larger side's total */
+
+struct ranking {
+	const struct calltree *tree;
+	bool by_total;
+};
+
+static int change_compare(const void *a, const void *b, void *context)
+{
+	const struct ranking *ranking = context;
+	const struct tally *left = a, *right = b;
+
+	return COMPARE(change_of(ranking->tree, ranking->by_total ? right->total : right->self),
+		       change_of(ranking->tree, ranking->by_total ? left->total : left->self))
+		       ?: COMPARE(left->node, right->node);
+}
+
+/* Keeps the clear changes: the largest gains, and fewer of the largest falls. */
+static void changes_rank(struct ranking ranking, struct tallies *rows, size_t limit)
+{
+	const struct calltree *tree = ranking.tree;
+	const struct amount *all = tree->nodes.items[TREE_TOP].total;
+	double least = NEGLIGIBLE *
+		       MAX(change_rate(tree, all, SIDE_MAIN), change_rate(tree, all, SIDE_BASE));
+	size_t kept = 0, gains = 0;
+
+	ARRAY_FOREACH (row, *rows) {
+		const struct amount *amounts = ranking.by_total ? row->total : row->self;
+
+		if (change_is_clear(tree, amounts) && fabs(change_of(tree, amounts)) >= least) {
+			gains += change_of(tree, amounts) > 0;
+			rows->items[kept++] = *row;
+		}
+	}
+	rows->count = MIN(kept, limit);
+	if (!kept)
+		return;
+	qsort_r(rows->items, kept, sizeof(*rows->items), change_compare, &ranking);
+
+	size_t falls = MIN(kept - gains, MAX(limit / 3, limit - MIN(gains, limit)));
+
+	for (size_t i = 0; i < falls; i++)
+		rows->items[rows->count - falls + i] = rows->items[kept - falls + i];
+}
+
+static size_t changes_write(const struct calltree *tree, struct tallies rows, bool groups,
+			    size_t limit, const struct output *output)
+{
+	enum profile_unit unit = tree->coverage[SIDE_MAIN].unit;
+	struct table table = { { groups ? ">CHANGE" : ">SELF", ">BASE", ">NOW", ">TOTAL",
+				 groups ? group_heading(tree->options.group_by) : "FUNCTION",
+				 groups ? "" : "BINARY" } };
+
+	changes_rank((struct ranking){ tree, groups }, &rows, limit);
+	ARRAY_FOREACH (row, rows) {
+		const struct tree_function *function = &tree->functions.items[row->function];
+		const struct amount *amounts = groups ? row->total : row->self;
+		double change = change_of(tree, amounts);
+		AUTO_FREE char *name = xasprintf("%s%s", function->name, function_suffix(function));
+
+		table_add(&table, change > 0 ? STYLE_RED : STYLE_GREEN,
+			  measure_rate(unit, change, true).text,
+			  measure_rate(unit, change_rate(tree, amounts, SIDE_BASE), false).text,
+			  measure_rate(unit, change_rate(tree, amounts, SIDE_MAIN), false).text,
+			  groups ? "" : measure_rate(unit, change_of(tree, row->total), true).text,
+			  name, (groups ? function->place : function->binary));
+	}
+	table_finish(&table, output);
+	free(rows.items);
+	return rows.count;
+}
+
+static char *culprit_describe(const struct calltree *tree, struct culprit culprit)
+{
+	const struct tree_node *node = &tree->nodes.items[culprit.node];
+	const struct tree_function *function = node_function(tree, culprit.node);
+	const struct amount *part = culprit.own_time ? node->self : node->total;
+	const struct amount *whole =
+		culprit.own_time ? node->total : tree->nodes.items[node->parent].total;
+	struct quantity_text change =
+		measure_rate(tree->coverage[SIDE_MAIN].unit, change_of(tree, part), true);
+	AUTO_FREE char *name = text_fit(function->name, 120);
+	AUTO_FREE char *caller = text_fit(node_function(tree, node->parent)->name, 120);
+
+	if (function->is_group)
+		return xasprintf("%s, %s: %s", name, change.text,
+				 part[SIDE_BASE].weight ? "more of the same work, in no one call"
+							: "it has no samples in the base");
+	return xasprintf("%s%s, %s: from %s to %s of %s%s", name, function_suffix(function),
+			 change.text,
+			 share_format(part[SIDE_BASE].weight, whole[SIDE_BASE].weight).text,
+			 share_format(part[SIDE_MAIN].weight, whole[SIDE_MAIN].weight).text,
+			 culprit.own_time ? "its time is its own" : "its caller, ",
+			 culprit.own_time ? "" : caller);
+}
+
+static bool culprit_write(const struct calltree *tree, const struct output *output)
+{
+	struct culprit culprit = change_culprit(tree);
+
+	if (culprit.node == TREE_NONE)
+		return false;
+
+	AUTO_FREE char *verdict = culprit_describe(tree, culprit);
+	AUTO_FREE char *stack =
+		stack_describe(tree, culprit.leaf, 3 * (output->columns ?: 120) - 50);
+	AUTO_FREE char *path = xasprintf(
+		"%s: %s", node_function(tree, node_group(tree, culprit.leaf))->name, stack);
+
+	fputc('\n', output->file);
+	output_hanging(output, STYLE_BOLD, INDENT, "Grew most", verdict);
+	output_hanging(output, NULL, INDENT, "Stack", path);
+	return true;
+}
+
+void comparison_write(const struct document *document, const struct output *output)
+{
+	const struct calltree *tree = document->tree;
+	const struct amount *all = tree->nodes.items[TREE_TOP].total;
+	enum profile_unit unit = tree->coverage[SIDE_MAIN].unit;
+	size_t rows = CLAMP(output->rows ?: 40, 24, 50) - 13, shown = 0;
+
+	if (!all[SIDE_MAIN].count && !all[SIDE_BASE].count)
+		return;
+	for (int side = 0; side < SIDES; side++) {
+		const struct coverage *coverage = &tree->coverage[side];
+		AUTO_FREE char *caveat = coverage_caveat(coverage);
+		AUTO_FREE char *window = window_describe(side == SIDE_BASE ? "Base," : NULL,
+							 coverage, document->selectors[side]);
+
+		if (coverage->until_s > coverage->since_s)
+			output_line(output, STYLE_BOLD, "%s", window);
+		else
+			output_line(output, STYLE_YELLOW, "There is no history for the %s.",
+				    side == SIDE_BASE ? "base, so everything is new" : "window");
+		if (caveat)
+			output_line(output, STYLE_YELLOW, "%s", caveat);
+	}
+	output_line(output, NULL, "From %s to %s (%s), in %s.",
+		    measure_rate(unit, change_rate(tree, all, SIDE_BASE), false).text,
+		    measure_rate(unit, change_rate(tree, all, SIDE_MAIN), false).text,
+		    measure_rate(unit, change_of(tree, all), true).text, measure_rate_legend(unit));
+
+	bool blamed = culprit_write(tree, output);
+
+	if (!tree->options.only_group)
+		shown = changes_write(tree, tally_children(tree, TREE_TOP), true,
+				      document->limit ?: rows / 3, output);
+	shown += changes_write(tree, tally_functions(tree, TREE_TOP), false,
+			       document->limit ?: rows - shown, output);
+	if (!shown && !blamed) {
+		fputc('\n', output->file);
+		output_line(output, NULL, "No change stands out from sampling noise.");
+	}
+}

@@ -1,0 +1,50 @@
+/* A timeline as the daemon gives it, and the stretches of it that stand out. */
+#pragma once
+
+#include "client/connection.h"
+#include "client/measure.h"
+
+struct step {
+	int64_t since_s, until_s; /* inside the covered window */
+	double rate, peak_rate;	  /* weight a second: over the step, and in its busiest second */
+	int64_t peak_s;
+	struct amount amount;
+	uint64_t lost;
+	json_object *consumers;
+};
+
+struct history {
+	struct coverage coverage;
+	int64_t step_s;
+	struct amount total;
+	ARRAY(struct step) steps;
+	json_object *reply;
+};
+
+/* Replaces what *history holds. Returns what connection_call() does. */
+int history_fetch(struct connection *connection, const struct timeline_request *request,
+		  struct history *history);
+void history_cleanup(struct history *history);
+
+/* The same from a reply in hand. */
+void history_parse(json_object *reply, const struct coverage *coverage, struct history *history);
+
+/* The shortest round step that divides a span into at most that many. */
+int64_t history_step_s(int64_t span_s, int steps);
+
+/* A consumer as calltree.c names its group. Free the result. */
+char *consumer_name(json_object *consumer, enum timeline_key key);
+
+struct spike {
+	int64_t since_s, until_s, peak_s;
+	double rate, peak_rate, usual_rate;
+	char consumer[128]; /* the one that rose most */
+};
+
+#define SPIKES_MAX 3
+
+/* Runs of steps whose peaks stand out, the highest first. Returns how many. */
+size_t spikes_find(const struct history *history, struct spike *spikes);
+
+/* Narrows a spike down with finer steps from around it. */
+void spike_refine(struct spike *spike, const struct history *fine, enum timeline_key key);
