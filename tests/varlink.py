@@ -113,7 +113,7 @@ class FakeDaemon(socketserver.ThreadingUnixStreamServer):
 
     def reply(self, request: dict) -> bytes:
         selection = request["parameters"]["selection"]
-        since_s = selection["since_s"] - selection["since_s"] % self.bucket_s
+        since_s = selection["since_s"] + -selection["since_s"] % self.bucket_s
         until_s = selection["until_s"] + -selection["until_s"] % self.bucket_s
         strings, frames, nodes, tasks, samples = {"": 0}, {}, {}, {}, []
 
@@ -131,7 +131,8 @@ class FakeDaemon(socketserver.ThreadingUnixStreamServer):
                 samples.append(f"{number(tasks, '-1 -1 -1 ' + texts)} {node} {count} "
                                f"{count * self.PERIOD_NS}")
         return json.dumps({"parameters": {
-            "coverage": {"event": "cpu", "unit": "cpu", "since_s": since_s, "until_s": until_s},
+            "coverage": {"event": "cpu", "unit": "cpu", "since_s": since_s, "until_s": until_s,
+                         "resolution_s": self.bucket_s},
             "strings": list(strings), "frames": ",".join(frames), "nodes": ",".join(nodes),
             "tasks": ",".join(tasks), "samples": ",".join(samples),
         }}).encode() + b"\0"

@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <locale.h>
-#include <math.h>
 #include <signal.h>
 #include <string.h>
 
@@ -205,29 +204,35 @@ static int push_send(struct push *push, const struct profile *profile, int64_t u
 	return 0;
 }
 
-/* Keeps the share of a bucket that lies after the cursor. Rounding errors do not add up. */
-static void profile_prorate(struct profile *profile, int64_t since_s)
+/*
+ * Old history is kept as sums, each of which belongs to the window that holds its first second. So
+ * windows that adjoin never share a sample, but the rest of a sum that began before an outage is
+ * lost.
+ */
+static void push_note_gap(struct push *push, const struct coverage *coverage)
 {
-	struct coverage *coverage = &profile->coverage;
-	double share =
-		(double)(coverage->until_s - since_s) / (coverage->until_s - coverage->since_s);
-	double owed = 0;
+	struct position *position = &push->position;
+	int64_t gap_s = coverage->since_s - MAX(position->done_s, position->covered_s);
 
-	ARRAY_FOREACH (sample, profile->samples) {
-		owed += sample->count * share;
-		sample->count = MAX(round(owed), 0);
-		owed -= sample->count;
-		sample->weight *= share;
+	if (gap_s > 0 && coverage->resolution_s > 1 && position->sent_requests) {
+		log_warning("skipping %s of history before %s, which profd has merged with what "
+			    "was already sent",
+			    span_format(gap_s * NS_PER_S).text,
+			    moment_format(coverage->since_s).text);
+		position->expired_s += gap_s;
 	}
-	coverage->since_s = since_s;
+	position->covered_s = MAX(position->covered_s, coverage->until_s);
 }
 
-static int push_query(struct push *push, int64_t until_s, struct profile **profile)
+/* Returns 0, -EAGAIN after a wait, or -ECANCELED. */
+static int push_window(struct push *push, int64_t until_s)
 {
-	push->request.selection.since_s = push->position.done_s;
+	CLEANUP(profile_free) struct profile *profile = NULL;
+	struct position *position = &push->position;
+
+	push->request.selection.since_s = position->done_s;
 	push->request.selection.until_s = until_s;
-	profile_free(TAKE(*profile));
-	int result = connection_profile(push->connection, &push->request, profile);
+	int result = connection_profile(push->connection, &push->request, &profile);
 
 	if (result == -EINVAL || result == -EACCES || result == -ENAMETOOLONG) {
 		log_error("%s", push->connection->error);
@@ -235,39 +240,16 @@ static int push_query(struct push *push, int64_t until_s, struct profile **profi
 	}
 	if (result)
 		return push_back_off(push, push->connection->error, 0) ? -EAGAIN : -ECANCELED;
-	return 0;
-}
-
-/* Old history is kept in buckets, and a query widens to take whole ones. */
-static int push_window(struct push *push, int64_t until_s)
-{
-	CLEANUP(profile_free) struct profile *profile = NULL;
-	struct position *position = &push->position;
-	int result = push_query(push, until_s, &profile);
-
-	if (!result && profile->samples.count && profile->coverage.since_s < position->done_s) {
-		result = push_query(push, position->done_s + 1, &profile);
-		if (result)
-			return result;
-		until_s = MAX(profile->coverage.until_s, position->done_s + 1);
-		profile->coverage.until_s = until_s;
-		if (position->sent_requests && profile->samples.count)
-			log_warning("history at %s has been merged since the last push; sending "
-				    "the share of that bucket that lies after the cursor",
-				    moment_format(position->done_s).text);
-		profile_prorate(profile, position->done_s);
-	}
-	if (result)
-		return result;
 	struct coverage *coverage = &profile->coverage;
 
+	push_note_gap(push, coverage);
 	if (!profile->samples.count) {
 		position_advance(position, MAX(until_s, MIN(coverage->history_since_s, now_s())));
 		return 0;
 	}
 	coverage->since_s = position->done_s;
 	coverage->until_s = MAX(coverage->until_s, until_s);
-	return push_send(push, profile, coverage->until_s);
+	return push_send(push, profile, until_s);
 }
 
 static void push_expire(struct push *push)

@@ -26,6 +26,7 @@ static const struct field {
 	int64_t least, most;
 } fields[] = {
 	FIELD("done_s", done_s, 0, WIRE_LAST_S),
+	FIELD("covered_s", covered_s, 0, INT64_MAX / 2),
 	FIELD("window_until_s", window_until_s, 0, WIRE_LAST_S),
 	FIELD("window_series", after.series, INT64_MIN, INT64_MAX),
 	FIELD("window_stack", after.stack, INT64_MIN, INT64_MAX),

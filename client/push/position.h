@@ -4,7 +4,9 @@
 #include "client/push/batch.h"
 
 struct position {
-	int64_t done_s; /* all before this is settled */
+	int64_t done_s;	   /* all before this is settled */
+	int64_t covered_s; /* the end of the last answer, which a long bucket can take past done_s
+			    */
 
 	/* A window from done_s that took several requests, of which some are settled. */
 	int64_t window_until_s; /* 0 if there is none */

@@ -242,12 +242,16 @@ def test_a_new_cursor_starts_five_minutes_back_and_pyroscope_gets_an_hour(rig):
     assert 3700 < rig.noted()["expired_s"] < 3800
 
 
-def test_a_cursor_inside_a_merged_bucket_sends_only_the_rest_of_it(rig):
+def test_merged_history_is_sent_once_and_a_gap_is_reported(rig):
     rig.daemon.bucket_s = 60
-    rig.daemon.add(rig.start_s, "app;straddled", 60)
-    rig.daemon.add(rig.start_s + 60, "app;whole", 60)
-    rig.push("--since", f"@{rig.start_s + 45}")
-    assert rig.receiver.stacks() == {"app;straddled": 15000000, "app;whole": 60000000}
+    for name, time_s in ("straddled", -60), ("first", 0), ("second", 60):
+        rig.daemon.add(rig.start_s + time_s, f"app;{name}", 60)
+    rig.cursor.write_text(
+        json.dumps({"profd_cursor": 1, "done_s": rig.start_s - 15, "sent_requests": 9}))
+    assert rig.push().count("merged") == 1
+    assert rig.receiver.stacks() == {"app;first": 60000000, "app;second": 60000000}
+    assert {series.duration_ns for series in rig.receiver.series()} == {60 * 10**9}
+    assert rig.noted()["expired_s"] == 15
 
 
 @pytest.mark.parametrize("option, content, header, value", [
