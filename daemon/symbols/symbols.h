@@ -62,5 +62,8 @@ void symbols_add(struct symbols *symbols, const struct binary_id *binary, uint64
 void symbols_describe(struct symbols *symbols, const struct binary_id *binary, bool unnamed,
 		      bool truncated, json_object *entry);
 
+/* The CPU time of helpers that RUSAGE_CHILDREN does not cover yet. */
+int64_t symbols_cpu_ns(struct symbols *symbols);
+
 /* Fills in the "symbols" section. */
 void symbols_status(struct symbols *symbols, json_object *status);

@@ -1,0 +1,274 @@
+/* What the jobs do: find the files that hold a binary's symbols, and keep the best. */
+#include <errno.h>
+#include <stdio.h>
+
+#include "common/log.h"
+#include "daemon/symbols/private.h"
+
+#define MAX_STRIKES 3
+#define SEEN_INTERVAL_S 3600
+#define OWN_FILE_LIMIT_NS (60 * NS_PER_S)
+
+bool visit_gave_up(struct visit *visit, enum layer_kind kind, const struct found *found)
+{
+	struct memo *memo = memo_lock(visit->symbols, visit->job->binary.key);
+	bool gave_up = memo->failures[kind].stamp == found->facts.stamp &&
+		       memo->failures[kind].strikes >= MAX_STRIKES;
+
+	memo_unlock(visit->symbols);
+	return gave_up;
+}
+
+static void note_failure(struct visit *visit, enum layer_kind kind, const struct found *found,
+			 int error, const char *why)
+{
+	const struct binary_id *binary = &visit->job->binary;
+	struct memo *memo = memo_lock(visit->symbols, binary->key);
+
+	if (memo->failures[kind].stamp != found->facts.stamp)
+		memo->failures[kind].strikes = 0;
+	memo->failures[kind].stamp = found->facts.stamp;
+	/* Any other error is the daemon's, and says nothing of the file. */
+	if (error == -EBADMSG || error == -EDQUOT)
+		memo->failures[kind].strikes = MAX_STRIKES;
+	else if (error == -ETIMEDOUT)
+		memo->failures[kind].strikes++;
+	memo_unlock(visit->symbols);
+
+	if (error == -ECANCELED || kind == LAYER_DWARF || kind == LAYER_DWARF_ALT)
+		return;
+	AUTO_FREE char *problem =
+		xasprintf("cannot read the %s of %s: %s", kind == LAYER_KINDS ? "DWARF" : "symbols",
+			  *found->path ? found->path : binary->path, why);
+	if (strncmp(problem, visit->entry.problem, sizeof(visit->entry.problem) - 1) != 0) {
+		log_warning("%s", problem);
+		namedb_set_problem(visit->symbols->db, binary->key, problem);
+	}
+}
+
+static struct layer layer_of(const struct found *found)
+{
+	struct layer layer = {
+		.richness = found->facts.symbol_bytes + found->facts.has_dwarf,
+		.stamp = found->facts.stamp,
+		.has_dwarf = found->facts.has_dwarf,
+	};
+
+	snprintf(layer.path, sizeof(layer.path), "%s", found->path);
+	return layer;
+}
+
+int visit_read(struct visit *visit, enum layer_kind kind, const struct found *found,
+	       struct helper_call *call)
+{
+	struct namedb_writer writer = { visit->symbols->db, visit->job->binary.key, kind };
+	struct layer layer = layer_of(found);
+
+	call->fds[0] = found->file->fd;
+	call->device = found->file->device;
+	call->request.fd_count = MAX(call->request.fd_count, 1);
+	call->request.background = visit->job->kind != JOB_REFRESH;
+	call->request.file_bytes = found->facts.bytes;
+	call->request.file_written_ns = found->facts.written_ns;
+	call->deadline_ns = found->is_installed && !visit->job->file
+				    ? clock_ns(CLOCK_MONOTONIC) + OWN_FILE_LIMIT_NS
+				    : visit->deadline_ns;
+	call->record = namedb_write;
+	call->context = &writer;
+	int result = helper_run(visit->symbols->helper, call);
+
+	layer.sources = call->result;
+	int saving = namedb_finish(&writer, result || kind == LAYER_KINDS ? NULL : &layer);
+	if (result || saving)
+		note_failure(visit, kind, found, result ?: saving,
+			     result ? call->problem : strerrordesc_np(-saving));
+	else if (kind != LAYER_KINDS)
+		namedb_get(visit->symbols->db, visit->job->binary.key, &visit->entry);
+	return result ?: saving;
+}
+
+static void learn(struct visit *visit, enum layer_kind kind, const struct found *found)
+{
+	const struct layer *stored = &visit->entry.layers[kind];
+
+	if (found->file && (!stored->id || layer_of(found).richness > stored->richness) &&
+	    !visit_gave_up(visit, kind, found))
+		visit_read(visit, kind, found, &(struct helper_call){ { TASK_SYMBOLS } });
+}
+
+void visit_learn_debug(struct visit *visit)
+{
+	learn(visit, LAYER_DEBUG, &visit->debug);
+}
+
+static void learn_own(struct visit *visit)
+{
+	const struct file_facts *facts = &visit->own.facts;
+	const struct job *job = visit->job;
+	struct entry *entry = &visit->entry, before;
+
+	memcpy(&before, entry, sizeof(before));
+	if (labs(time(NULL) - entry->seen_s) >= SEEN_INTERVAL_S)
+		entry->seen_s = time(NULL);
+	/* With a build ID, any copy will do, and copies in containers come and go. */
+	if (!entry->stamp || (!*job->binary.build_id && job->kind == JOB_OFFER))
+		entry->stamp = facts->stamp;
+	entry->has_dwarf |= facts->has_dwarf;
+	if (*facts->link) {
+		strncpy(entry->link, facts->link, sizeof(entry->link));
+		entry->link_crc = facts->link_crc;
+	}
+	if (job->unwind_source) {
+		snprintf(entry->unwind_source, sizeof(entry->unwind_source), "%s",
+			 job->unwind_source);
+		snprintf(entry->unwind_advice, sizeof(entry->unwind_advice), "%s",
+			 job->unwind_advice);
+	}
+	if (memcmp(&before, entry, offsetof(struct entry, problem)) != 0) /* NOLINT: copied whole */
+		namedb_put(visit->symbols->db, job->binary.key, entry);
+	learn(visit, LAYER_OWN, &visit->own);
+}
+
+struct debugfile_search visit_search(const struct visit *visit)
+{
+	const struct config *config = visit->symbols->config;
+
+	return (struct debugfile_search){
+		.debug_dirs = config->debug_dirs.items,
+		.debug_dir_count = config->debug_dirs.count,
+		.path = visit->job->binary.path,
+		.build_id = visit->job->binary.build_id,
+		.link = visit->entry.link,
+		.link_crc = visit->entry.link_crc,
+	};
+}
+
+void visit_find_debug(struct visit *visit, bool wants_dwarf)
+{
+	const struct layer *stored = &visit->entry.layers[LAYER_DEBUG];
+	struct debugfile_search search = visit_search(visit);
+
+	if (visit->debug.file || (!*search.build_id && !*search.link))
+		return;
+	search.known_stamp = wants_dwarf && stored->has_dwarf ? 0 : stored->stamp;
+	files_find_debug(&search, visit->job->root, visit->origin.pid ? &visit->origin : NULL,
+			 &visit->debug);
+	visit_learn_debug(visit);
+}
+
+/* Without a build ID, only the very file that was mapped will do. */
+static bool keep_if_same_build(struct visit *visit)
+{
+	const char *build_id = visit->job->binary.build_id;
+	const struct file_facts *facts = &visit->own.facts;
+
+	if (*build_id ? strcmp(build_id, facts->build_id) != 0 : facts->stamp != visit->entry.stamp)
+		found_deinit(&visit->own);
+	return visit->own.file;
+}
+
+void visit_reopen(struct visit *visit, bool wants_dwarf)
+{
+	const struct binary_id *binary = &visit->job->binary;
+	const struct entry *entry = &visit->entry;
+	bool is_needed = wants_dwarf ? entry->has_dwarf : !entry->layers[LAYER_OWN].id;
+	uint64_t known[2] = { 0 };
+
+	if (visit->own.file)
+		return;
+	if (!is_needed) {
+		known[0] = entry->stamp;
+		known[1] = memo_lock(visit->symbols, binary->key)->path_stamp;
+		memo_unlock(visit->symbols);
+	}
+	if (*binary->build_id || is_needed) {
+		files_open_path(binary->path, entry->stamp, known, &visit->own);
+		memo_lock(visit->symbols, binary->key)->path_stamp = visit->own.facts.stamp;
+		memo_unlock(visit->symbols);
+	}
+	if (wants_dwarf && !visit->own.facts.has_dwarf && is_needed)
+		found_deinit(&visit->own);
+	if (!keep_if_same_build(visit) && is_needed && visit->origin.pid)
+		files_open_origin(&visit->origin, &visit->own);
+	if (keep_if_same_build(visit))
+		learn_own(visit);
+}
+
+static void inspect_offered(struct visit *visit)
+{
+	const struct file *file = visit->job->file;
+	const struct file_facts *facts = &visit->own.facts;
+
+	files_inspect(visit->job->file, &visit->own);
+	/* It may have been rewritten in place since it was identified. */
+	if (*facts->build_id ? strcmp(facts->build_id, visit->job->binary.build_id) != 0
+			     : facts->bytes != file->bytes || facts->written_ns != file->written_ns)
+		found_deinit(&visit->own);
+}
+
+static void take_offer(struct visit *visit)
+{
+	inspect_offered(visit);
+	if (visit->own.file)
+		learn_own(visit);
+	if (!visit->entry.has_dwarf || !entry_has_symtab(&visit->entry))
+		visit_find_debug(visit, false);
+	places_keep(visit);
+	if (!entry_has_symtab(&visit->entry))
+		debuginfod_request(visit->symbols, &visit->job->binary);
+}
+
+static void keep_places(struct visit *visit)
+{
+	inspect_offered(visit);
+	if (visit->job->only_if_moved) {
+		uint64_t known[2] = { visit->own.facts.stamp };
+		struct found at_path;
+
+		files_open_path(visit->job->binary.path, 0, known, &at_path);
+		found_deinit(&at_path);
+		if (at_path.is_known)
+			return;
+	}
+	places_find(visit);
+}
+
+static void refresh(struct visit *visit)
+{
+	const struct entry *entry = &visit->entry;
+
+	if (!entry->layers[LAYER_OWN].id || !entry_has_symtab(entry))
+		visit_reopen(visit, false);
+	if (!entry->has_dwarf || !entry_has_symtab(entry))
+		visit_find_debug(visit, false);
+	if (!entry_has_symtab(entry))
+		debuginfod_request(visit->symbols, &visit->job->binary);
+	if (visit->job->count)
+		places_find(visit);
+}
+
+void visit_run(struct symbols *symbols, struct job *job)
+{
+	AUTO_FREE struct visit *visit = NEW(struct visit);
+
+	visit->symbols = symbols;
+	visit->job = job;
+	visit->deadline_ns = (job->file ? job->created_ns : clock_ns(CLOCK_MONOTONIC)) + HOLD_NS;
+	if (clock_ns(CLOCK_MONOTONIC) >= visit->deadline_ns)
+		return;
+	visit->origin = memo_lock(symbols, job->binary.key)->origin;
+	memo_unlock(symbols);
+	visit->origin.path = job->binary.path;
+	namedb_get(symbols->db, job->binary.key, &visit->entry);
+
+	if (job->kind == JOB_OFFER)
+		take_offer(visit);
+	else if (job->kind == JOB_KEEP)
+		keep_places(visit);
+	else if (job->kind == JOB_REFRESH)
+		refresh(visit);
+	else
+		debuginfod_fetch(visit);
+	found_deinit(&visit->own);
+	found_deinit(&visit->debug);
+}
