@@ -76,7 +76,10 @@ static void note_outcome(struct symbols *symbols, const char *server, bool found
 	char text[sizeof(symbols->fetch_problem)] = "";
 
 	if (problem)
-		snprintf(text, sizeof(text), "debuginfod at %s: %s", host_of(server), problem);
+		snprintf(text, sizeof(text), "debuginfod at %s: %s%s", host_of(server), problem,
+			 getenv("INVOCATION_ID") && strstr(problem, "Couldn't")
+				 ? "; profd.conf(5) says how to give the service a network"
+				 : "");
 	pthread_mutex_lock(&symbols->lock);
 	if (problem && !*symbols->fetch_problem)
 		log_warning("%s", text);

@@ -1,6 +1,11 @@
 # fuzz_NAME.c, a line each. Seeds are in corpus/NAME.
 fuzz_targets = [
   'config',
+  'chunk',
+  'dwarf',
+  'elf_facts',
+  'elf_symbols',
+  'gopcln',
   'reply',
   'request',
   'jit',

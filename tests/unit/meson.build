@@ -3,6 +3,8 @@ daemon_tests = [
   'config',
   'quantity',
   'errand',
+  'symbol_table',
+  'symbol_helper',
   'jit',
   'kernel_names',
 ]
@@ -19,3 +21,4 @@ foreach name : client_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [client, cmocka]),
        timeout: 300)
 endforeach
+executable('list_symbols', 'list_symbols.c', dependencies: daemon)

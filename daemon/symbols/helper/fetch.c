@@ -35,7 +35,8 @@ const char *task_fetch(const char *url, emit_fn *emit, uint64_t *http_status)
 	CURL *curl = init();
 
 	setopt(curl, CURLOPT_URL, url);
-	setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+	setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https,file");
+	setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR, "http,https");
 	setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
 	setopt(curl, CURLOPT_MAXREDIRS, 5L);
 	setopt(curl, CURLOPT_FAILONERROR, 1L);
@@ -49,6 +50,8 @@ const char *task_fetch(const char *url, emit_fn *emit, uint64_t *http_status)
 	setopt(curl, CURLOPT_WRITEDATA, &emit);
 	CURLcode result = perform(curl);
 	getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-	*http_status = status;
+	*http_status = status ?: result ? 404 : 200; /* a file has none */
+	if (result == CURLE_FILE_COULDNT_READ_FILE)
+		return NULL;
 	return result && result != CURLE_HTTP_RETURNED_ERROR ? explain(result) : NULL;
 }

@@ -87,12 +87,6 @@ int sandbox_limit(unsigned seconds, bool background)
 #define IF_ANY_BIT(bits, statements) BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, bits, 0, statements)
 #define ALLOW(call) IF_EQUAL(SYS_##call, 1), PERMIT
 
-/* 64-bit systems have no need of the wider calls. */
-#ifndef SYS_mmap2
-#define SYS_mmap2 SYS_mmap
-#define SYS_fstat64 SYS_fstat
-#endif
-
 int sandbox_fstat(int fd, struct stat *file)
 {
 	return syscall(SYS_fstat64, fd, file) ? -errno : 0;

@@ -3,6 +3,13 @@
 
 #include <stdbool.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+
+/* 64-bit systems have no need of the wider calls. */
+#ifndef SYS_mmap2
+#define SYS_mmap2 SYS_mmap
+#define SYS_fstat64 SYS_fstat
+#endif
 
 /* The user, if it is root, and all capabilities. */
 int sandbox_drop_privileges(void);

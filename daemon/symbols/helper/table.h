@@ -9,9 +9,9 @@
 /* What speaks against a name when an address has several, from the least to the most. */
 enum {
 	SYMBOL_WEAK = 1,
-	SYMBOL_INDIRECT = 2, /* an IFUNC, whose code is the resolver's */
-	SYMBOL_OLD_VERSION = 4,
-	SYMBOL_LOCAL = 8,
+	SYMBOL_OLD_VERSION = 2,
+	SYMBOL_LOCAL = 4,
+	SYMBOL_INDIRECT = 8,  /* an IFUNC, whose code is the resolver's */
 	SYMBOL_LABEL = 16,    /* not marked as a function */
 	SYMBOL_UNSIZED = 32,  /* `end` is the end of its section */
 	SYMBOL_BOUNDARY = 64, /* names no code, but ends a symbol without a size */
