@@ -1,7 +1,7 @@
 unit_dir = get_option('unitdir')
 unit_paths = {
   'bindir': get_option('prefix') / get_option('bindir'),
-  'sysconfdir': get_option('prefix') / get_option('sysconfdir'),
+  'sysconfdir': '/etc', # under any prefix, as profd reads /etc/profd.conf
   'sbindir': get_option('prefix') / get_option('sbindir'),
 }
 
@@ -16,4 +16,4 @@ endforeach
 install_data('profd.socket', install_dir: unit_dir)
 install_data('profd.sysusers', rename: 'profd.conf', install_dir: 'lib/sysusers.d')
 install_data('profd-push.sysusers', rename: 'profd-push.conf', install_dir: 'lib/sysusers.d')
-install_data('profd-push.conf', install_dir: get_option('sysconfdir'))
+install_data('profd-push.conf', install_dir: get_option('datadir') / 'doc/profd/examples')
