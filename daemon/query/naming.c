@@ -247,12 +247,13 @@ static int compare_wanted(const void *left, const void *right)
 	return COMPARE(a->binary, b->binary) ?: COMPARE(a->address, b->address);
 }
 
-void naming_resolve(struct naming *naming, bool *wanted_nodes)
+void naming_resolve(struct naming *naming, bool *wanted_nodes, size_t limit_bytes)
 {
 	const struct dictionary *dictionary = naming->dictionary;
 	AUTO_FREE bool *listed = xcalloc(dictionary->frames.count, sizeof(*listed));
 	ARRAY(struct wanted) wanted = { 0 };
 
+	naming->limit_bytes = limit_bytes;
 	for (size_t i = dictionary->nodes.count; i-- > NODE_FIRST;) {
 		if (!wanted_nodes[i])
 			continue;

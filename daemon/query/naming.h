@@ -31,7 +31,7 @@ struct naming {
 	struct profile *profile;
 	bool inlined, lines;
 	int64_t deadline_ns;
-	size_t limit_bytes; /* past it, new frames become the marker for what is omitted */
+	size_t limit_bytes;
 
 	/* Beside the profile's frames and binaries. */
 	ARRAY(struct frame_key) frame_keys;
@@ -50,8 +50,11 @@ void naming_deinit(struct naming *naming);
 
 void naming_start_epoch(struct naming *naming, const struct dictionary *dictionary);
 
-/* Names the frames of the flagged nodes and of their ancestors, which get flagged too. */
-void naming_resolve(struct naming *naming, bool *wanted_nodes);
+/*
+ * Names the frames of the flagged nodes and of their ancestors, which get flagged too. Once
+ * naming_bytes() is past the limit, new frames become MARKER_OMITTED.
+ */
+void naming_resolve(struct naming *naming, bool *wanted_nodes, size_t limit_bytes);
 
 uint32_t naming_marker(struct naming *naming, const char *name);
 

@@ -55,8 +55,7 @@ void scan_begin(struct scan *scan, struct query *query, const struct selection *
 		.limit_bytes = limit_bytes,
 		.naming = { .query = query,
 			    .profile = profile,
-			    .deadline_ns = clock_ns(CLOCK_MONOTONIC) + NAMES_WAIT_NS,
-			    .limit_bytes = limit_bytes / 2 },
+			    .deadline_ns = clock_ns(CLOCK_MONOTONIC) + NAMES_WAIT_NS },
 		.snapshot = snapshot_open(query->store),
 	};
 	if (bad_number)
@@ -69,7 +68,7 @@ void scan_begin(struct scan *scan, struct query *query, const struct selection *
 		scan->buckets = snapshot_find(scan->snapshot, selection, finest, &scan->coverage);
 }
 
-static bool may_go_on(struct scan *scan)
+bool scan_may_go_on(struct scan *scan)
 {
 	if (!scan->error && scan->query->cancelled && *scan->query->cancelled)
 		scan->error = -ECANCELED;
@@ -78,7 +77,7 @@ static bool may_go_on(struct scan *scan)
 
 void scan_account(struct scan *scan, size_t bytes)
 {
-	while (!scan->large && bytes > scan->limit_bytes / 8 && may_go_on(scan)) {
+	while (!scan->large && bytes > scan->limit_bytes / 8 && scan_may_go_on(scan)) {
 		struct timespec until = timespec_from_ns(clock_ns(CLOCK_REALTIME) + CANCEL_POLL_NS);
 
 		scan->large = !pthread_mutex_timedlock(&large_answer, &until);
@@ -102,7 +101,7 @@ static inline bool next_entry(struct scan *scan, bool counting)
 		while (!bucket_next(&scan->reader)) {
 			if (scan->reader.cursor.failed)
 				return fail_as_damaged(scan);
-			if (scan->next == scan->epoch_end || !may_go_on(scan))
+			if (scan->next == scan->epoch_end || !scan_may_go_on(scan))
 				return false;
 			scan->reader =
 				snapshot_read(scan->snapshot, &scan->buckets.items[scan->next++]);
@@ -111,8 +110,8 @@ static inline bool next_entry(struct scan *scan, bool counting)
 		    entry->node >= dictionary->nodes.count ||
 		    (entry->task == TASK_GAP) != (entry->node == NODE_WHOLE))
 			return fail_as_damaged(scan);
-		if (entry->time_s < scan->selection->since_s ||
-		    entry->time_s >= scan->selection->until_s)
+		if (entry->time_s < scan->coverage.since_s ||
+		    entry->time_s >= scan->coverage.until_s)
 			continue;
 		if (entry->task == TASK_GAP) {
 			scan->coverage.lost += counting ? entry->count : 0;
@@ -151,7 +150,7 @@ static bool chain_matches(struct scan *scan, struct chain chain, uint8_t *verdic
 		uint32_t frame = scan->naming.links.items[chain.start + i];
 		const char *name = scan->naming.profile->frames.items[frame].name;
 
-		if (verdicts[frame] == UNSEEN && may_go_on(scan))
+		if (verdicts[frame] == UNSEEN && scan_may_go_on(scan))
 			verdicts[frame] =
 				regexec(&scan->pattern, name, 0, NULL, 0) ? REJECTED : SELECTED;
 		if (verdicts[frame] == SELECTED)
@@ -169,7 +168,7 @@ static void find_matches(struct scan *scan)
 	while (next_entry(scan, false))
 		flags[scan->reader.entry.node] = true;
 	rewind_epoch(scan);
-	naming_resolve(&scan->naming, flags);
+	naming_resolve(&scan->naming, flags, scan->limit_bytes / 2);
 
 	AUTO_FREE uint8_t *verdicts = xcalloc(scan->naming.profile->frames.count, 1);
 
@@ -190,7 +189,7 @@ bool scan_next_epoch(struct scan *scan)
 	free(TAKE(scan->verdicts));
 	free(TAKE(scan->matches));
 	scan->epoch_start = scan->epoch_end;
-	if (scan->epoch_start == scan->buckets.count || !may_go_on(scan))
+	if (scan->epoch_start == scan->buckets.count || !scan_may_go_on(scan))
 		return false;
 
 	int64_t epoch = scan->buckets.items[scan->epoch_start].bucket.epoch;
@@ -213,7 +212,7 @@ int scan_end(struct scan *scan)
 {
 	struct query *query = scan->query;
 
-	may_go_on(scan);
+	scan_may_go_on(scan);
 
 	/* A read that failed looks like damage to the scan, so the snapshot knows better. */
 	int error = snapshot_close(TAKE(scan->snapshot));

@@ -41,6 +41,9 @@ void scan_begin(struct scan *scan, struct query *query, const struct selection *
 bool scan_next_epoch(struct scan *scan);
 bool scan_next(struct scan *scan);
 
+/* False after an error, or once the query is cancelled. */
+bool scan_may_go_on(struct scan *scan);
+
 /* Returns 0, or -errno with the query's error filled in. `naming` lasts until scan_deinit(). */
 int scan_end(struct scan *scan);
 void scan_deinit(struct scan *scan);

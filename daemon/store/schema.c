@@ -18,9 +18,11 @@ const char schema_sql[] =
 	"CREATE INDEX binaries_by_key ON binaries (key);"
 	"CREATE INDEX binaries_by_build_id ON binaries (build_id);"
 
+	/* The key's columns come first, or SQLite 3.40's quick_check finds NULLs that are not
+	   there. */
 	"CREATE TABLE mappings (epoch INTEGER NOT NULL REFERENCES epochs ON DELETE CASCADE,"
-	" pid INTEGER NOT NULL, start INTEGER NOT NULL, bytes INTEGER NOT NULL,"
-	" file_offset INTEGER NOT NULL, binary INTEGER NOT NULL,"
+	" pid INTEGER NOT NULL, start INTEGER NOT NULL, binary INTEGER NOT NULL,"
+	" bytes INTEGER NOT NULL, file_offset INTEGER NOT NULL,"
 	" PRIMARY KEY (epoch, pid, start, binary)) WITHOUT ROWID;"
 
 	"CREATE TABLE buckets (id INTEGER PRIMARY KEY,"

@@ -150,9 +150,11 @@ event_spans snapshot_events(struct snapshot *snapshot)
 }
 
 struct search {
-	const struct selection *selection;
-	bool finest;
+	const char *event;
+	int64_t recording;
+	bool any_recording, finest;
 	struct coverage *coverage;
+	int64_t since_s, until_s; /* the coverage's, as this walk found them */
 	found_buckets found;
 	ARRAY(int64_t) parents; /* whose children are yet to be looked at */
 };
@@ -161,31 +163,28 @@ static void consider(struct search *search, const struct found_bucket *found, in
 		     bool detailed)
 {
 	const struct bucket *bucket = &found->bucket;
-	int64_t since_s = search->selection->since_s, until_s = search->selection->until_s;
 	struct coverage *coverage = search->coverage;
 
 	if (!coverage->history_until_s || bucket->first_s < coverage->history_since_s)
 		coverage->history_since_s = bucket->first_s;
 	coverage->history_until_s = MAX(coverage->history_until_s, bucket->last_s + 1);
 	coverage->unit = unit;
-	if (bucket->last_s < since_s || bucket->first_s >= until_s)
+	if (bucket->last_s < search->since_s || bucket->first_s >= search->until_s)
 		return;
 
-	bool inside = bucket->first_s >= since_s && bucket->last_s < until_s;
+	bool starts_before = bucket->first_s < search->since_s;
 
-	if (detailed && (search->finest || !inside)) {
+	if (detailed && (search->finest || starts_before || bucket->last_s >= search->until_s)) {
 		ARRAY_PUSH(search->parents, found->id);
 		return;
 	}
-	/* A sum that cannot be split belongs to the window that holds its first second. */
+	/* An end of the window that falls inside a sum which cannot be split moves past it. */
 	if (bucket->level && !detailed) {
 		coverage->resolution_s =
 			MAX(coverage->resolution_s, bucket_resolution_s[bucket->level]);
-		if (bucket->first_s < since_s) {
-			coverage->since_s = MAX(coverage->since_s, bucket->last_s + 1);
-			return;
-		}
 		coverage->until_s = MAX(coverage->until_s, bucket->last_s + 1);
+		if (starts_before)
+			coverage->since_s = MAX(coverage->since_s, bucket->last_s + 1);
 	}
 	ARRAY_PUSH(search->found, *found);
 }
@@ -209,6 +208,35 @@ static void consider_rows(struct snapshot *snapshot, struct search *search, sqli
 	}
 }
 
+static void walk(struct snapshot *snapshot, struct search *search)
+{
+	search->found.count = 0;
+	search->since_s = search->coverage->since_s;
+	search->until_s = search->coverage->until_s;
+	consider_rows(snapshot, search,
+		      database_query(snapshot->database,
+				     BUCKET_COLUMNS
+				     "WHERE parent IS NULL AND event = ? AND (? OR recording = ?)",
+				     DB_TEXT(search->event), DB_INT(search->any_recording),
+				     DB_INT(search->recording)));
+	while (search->parents.count) {
+		int64_t parent = search->parents.items[--search->parents.count];
+
+		consider_rows(snapshot, search,
+			      database_query(snapshot->database, BUCKET_COLUMNS "WHERE parent = ?",
+					     DB_INT(parent)));
+	}
+	ARRAY_FOREACH (next, snapshot->unsaved) {
+		const struct series *series = &(*next)->series;
+
+		if (!strcmp(series->event, search->event) &&
+		    (search->any_recording || series->recording == search->recording))
+			consider(search,
+				 &(struct found_bucket){ (*next)->bucket, .unsaved = *next },
+				 series->unit, false);
+	}
+}
+
 static int compare_found(const void *left, const void *right)
 {
 	const struct bucket *a = left, *b = right;
@@ -219,7 +247,7 @@ static int compare_found(const void *left, const void *right)
 /* A window covers no time before the history began, nor any that is yet to come. */
 static void trim_coverage(struct coverage *coverage, int64_t latest_s)
 {
-	int64_t since_s = coverage->since_s, until_s = MAX(coverage->until_s, since_s);
+	int64_t since_s = coverage->since_s, until_s = coverage->until_s;
 
 	if (coverage->history_until_s)
 		coverage->since_s = CLAMP(coverage->history_since_s, since_s, until_s);
@@ -233,8 +261,13 @@ found_buckets snapshot_find(struct snapshot *snapshot, const struct selection *s
 	const char *event = selection->event ?: EVENT_CPU;
 	/* A recording of CPU time would count twice if it were added to the always-on samples. */
 	bool always_on = !strcmp(event, EVENT_CPU) && !selection->recording;
-	bool any = !always_on && !selection->recording;
-	struct search search = { .selection = selection, .finest = finest, .coverage = coverage };
+	struct search search = {
+		.event = event,
+		.recording = selection->recording,
+		.any_recording = !always_on && !selection->recording,
+		.finest = finest,
+		.coverage = coverage,
+	};
 
 	*coverage = (struct coverage){
 		.unit = !strcmp(event, EVENT_CPU)	? UNIT_CPU
@@ -246,27 +279,9 @@ found_buckets snapshot_find(struct snapshot *snapshot, const struct selection *s
 		.cpus = sysconf(_SC_NPROCESSORS_ONLN),
 	};
 	snprintf(coverage->event, sizeof(coverage->event), "%s", event);
-	consider_rows(snapshot, &search,
-		      database_query(snapshot->database,
-				     BUCKET_COLUMNS
-				     "WHERE parent IS NULL AND event = ? AND (? OR recording = ?)",
-				     DB_TEXT(event), DB_INT(any), DB_INT(selection->recording)));
-	while (search.parents.count) {
-		int64_t parent = search.parents.items[--search.parents.count];
-
-		consider_rows(snapshot, &search,
-			      database_query(snapshot->database, BUCKET_COLUMNS "WHERE parent = ?",
-					     DB_INT(parent)));
-	}
-	ARRAY_FOREACH (next, snapshot->unsaved) {
-		const struct series *series = &(*next)->series;
-
-		if (!strcmp(series->event, event) &&
-		    (any || series->recording == selection->recording))
-			consider(&search,
-				 &(struct found_bucket){ (*next)->bucket, .unsaved = *next },
-				 series->unit, false);
-	}
+	do
+		walk(snapshot, &search);
+	while (search.since_s != coverage->since_s || search.until_s != coverage->until_s);
 	free(search.parents.items);
 	ARRAY_SORT(search.found, compare_found);
 	trim_coverage(coverage, always_on || !coverage->history_until_s

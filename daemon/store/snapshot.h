@@ -35,9 +35,11 @@ struct found_bucket {
 typedef ARRAY(struct found_bucket) found_buckets;
 
 /*
- * The buckets that hold the selection's window and event, each epoch's together. Entries whose time
- * is outside the window are to be skipped. Unless the finest are wanted, a sum stands in for
- * the buckets below it. Fills in the coverage but for `lost` and `thinned`. Free the items.
+ * The buckets of the selection's event and window, each epoch's together; entries outside the
+ * coverage are to be skipped. Unless the finest are wanted, a sum stands in for the buckets below
+ * it. Fills in the coverage but for `lost` and `thinned`. Free the items.
+ *
+ * Where an end of the window moves to depends on that end alone, so adjacent windows stay adjacent.
  */
 found_buckets snapshot_find(struct snapshot *snapshot, const struct selection *selection,
 			    bool finest, struct coverage *coverage);

@@ -132,8 +132,8 @@ static void save_epoch(struct database *database, const struct epoch *view)
 
 		database_run(database, "INSERT OR REPLACE INTO mappings VALUES (?, ?, ?, ?, ?, ?)",
 			     DB_INT(view->id), DB_INT(mapping->pid), DB_INT(mapping->start),
-			     DB_INT(mapping->end - mapping->start), DB_INT(mapping->offset),
-			     DB_INT(dictionary->binaries.items[mapping->binary].key));
+			     DB_INT(dictionary->binaries.items[mapping->binary].key),
+			     DB_INT(mapping->end - mapping->start), DB_INT(mapping->offset));
 	}
 }
 

@@ -5,6 +5,9 @@ daemon_tests = [
   'errand',
   'symbol_table',
   'symbol_helper',
+  'query',
+  'store',
+  'store_model',
   'jit',
   'kernel_names',
 ]

@@ -1,0 +1,417 @@
+#include <pthread.h>
+
+#include "daemon/store/index.h"
+#include "tests/unit/store_rig.h"
+
+static void expect_problem(const char *words)
+{
+	CLEANUP(json_object_put) json_object *section = rig_status();
+	const char *problem = member_text(section, "problem");
+
+	if (words)
+		assert_non_null(strstr(problem ?: "", words));
+	else
+		assert_null(problem);
+}
+
+static void change_database(const char *sql)
+{
+	sqlite3 *handle;
+
+	assert_int_equal(sqlite3_open(rig.path, &handle), SQLITE_OK);
+	assert_int_equal(sqlite3_exec(handle, sql, NULL, NULL, NULL), SQLITE_OK);
+	sqlite3_close(handle);
+}
+
+static uint64_t file_hash(const char *suffix)
+{
+	AUTO_FREE char *path = xasprintf("%s%s", rig.path, suffix);
+	size_t bytes;
+	AUTO_FREE char *content = read_file(path, 16 * MIB, &bytes);
+
+	assert_non_null(content);
+	return XXH3_64bits(content, bytes);
+}
+
+static void test_history_survives_a_restart(void **state)
+{
+	add_sample(7, 2);
+	assert_int_equal(COUNT(ALL_TIME), 1);
+	rig_pass(1);
+	add_sample(7, 2);
+	rig_restart();
+	add_sample(7, 2);
+
+	CLEANUP(profile_free)
+	struct profile *profile = ask((struct profile_request){ { ALL_TIME } });
+
+	assert_int_equal(profile->samples.count, 1);
+	assert_int_equal(profile->samples.items[0].weight, 3 * PERIOD_NS);
+	assert_int_equal(status_number("history_since_s"), START_S);
+	assert_int_equal(status_number("history_until_s"), START_S + 2);
+}
+
+/* If this fails, stores in the field cannot be read: add a version and a migration instead. */
+static void test_format_is_pinned(void **state)
+{
+	struct bucket_writer writer = { .bucket = { 5, 0, 120, 122 } };
+	struct dictionary dictionary = { 0 };
+	blob chunk = { 0 };
+	char hex[128];
+
+	assert_int_equal(sql_number("PRAGMA user_version"), 1);
+	assert_int_equal(sql_number("SELECT journal_mode = 'wal' FROM pragma_journal_mode"), 1);
+	assert_int_equal(XXH3_64bits(schema_sql, strlen(schema_sql)), 0x40826846ebe669e7);
+
+	bucket_write(&writer, &(struct entry){ 1, 300, 120, 1, 1000 });
+	bucket_write(&writer, &(struct entry){ 1, 302, 122, 3, 3000 });
+	bucket_finish(&writer);
+	hex_encode(hex, writer.out.items, writer.out.count);
+	assert_string_equal(hex, "e51201e80700120302b751bcc2");
+	free(writer.out.items);
+
+	dictionary_init(&dictionary);
+	ARRAY_PUSH(dictionary.text, 'x');
+	ARRAY_PUSH(dictionary.text, '\0');
+	ARRAY_PUSH(dictionary.binaries, (struct stored_binary){ 9, BINARY_JIT, 0, 1, 4, 5, 6 });
+	ARRAY_PUSH(dictionary.frames, (struct stored_frame){ 0x1234, 0, 1 });
+	ARRAY_PUSH(dictionary.nodes, (struct stored_node){ NODE_WHOLE, 0 });
+	ARRAY_PUSH(dictionary.tasks, (struct stored_task){ 0, 10, 11, 12, 1, 0, 1 });
+	dictionary_pack(&dictionary, 5, DICTIONARY_START, &chunk);
+	hex_encode(hex, chunk.items, chunk.count);
+	assert_string_equal(hex, "027800010903000104050601b4240001010100010a0b0c01000183e7ff38");
+	free(chunk.items);
+	dictionary_deinit(&dictionary);
+}
+
+static void test_folder_is_closed_and_locked(void **state)
+{
+	AUTO_FREE char *nested = xasprintf("%s/a/b/", rig.folder);
+	struct config other = rig.config;
+	struct stat status;
+
+	assert_null(store_open(&other));
+	other.state_dir = nested;
+
+	struct store *second = store_open(&other);
+
+	assert_non_null(second);
+	store_close(second);
+	assert_int_equal(stat(nested, &status), 0);
+	assert_int_equal(status.st_mode & 0777, 0700);
+
+	assert_int_equal(chmod(nested, 01777), 0);
+	assert_null(store_open(&other));
+	assert_int_equal(stat(nested, &status), 0);
+	assert_int_equal(status.st_mode & 07777, 01777);
+}
+
+static void test_newer_store_is_left_untouched(void **state)
+{
+	rig_close();
+	change_database("PRAGMA user_version = 2");
+
+	uint64_t before = file_hash("");
+
+	assert_null(store_open(&rig.config));
+	assert_int_equal(file_hash(""), before);
+}
+
+static void test_damage_at_open_is_set_aside(void **state)
+{
+	static const off_t offsets[] = { 0, 100, 4096 * 2, 4096 * 5 };
+	char garbage[3000], suffix[32];
+
+	memset(garbage, 0xa5, sizeof(garbage));
+	for (size_t i = 0; i < ARRAY_SIZE(offsets); i++) {
+		add_sample(7, 2);
+		rig_close();
+
+		AUTO_CLOSE int fd = open(rig.path, O_WRONLY);
+
+		assert_int_equal(pwrite(fd, garbage, sizeof(garbage), offsets[i]), sizeof(garbage));
+
+		uint64_t before = file_hash("");
+
+		rig_open();
+		snprintf(suffix, sizeof(suffix), ".damaged-%zu", i + 1);
+		assert_int_equal(file_hash(suffix), before);
+		assert_int_equal(COUNT(ALL_TIME), 0);
+		expect_problem("set aside");
+	}
+}
+
+static void test_damage_found_later_is_set_aside(void **state)
+{
+	static const char *const damage[] = {
+		"UPDATE counts SET data = CAST(data || x'00' AS BLOB)",
+		"DELETE FROM counts",
+		"UPDATE buckets SET last_s = last_s + 1000",
+		"UPDATE buckets SET epoch = 1",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(damage); i++) {
+		struct profile *profile;
+
+		add_sample(7, 2);
+		rig_pass(1);
+		change_database(damage[i]);
+		add_sample(7, 2);
+		assert_int_equal(query_profile(&rig.query,
+					       &(struct profile_request){ { ALL_TIME } }, &profile),
+				 -EBADMSG);
+		assert_non_null(strstr(rig.query.error, "damaged"));
+		rig_pass(1);
+		assert_int_equal(status_number("set_aside"), 1);
+		/* The stack that the old file held is written again for the sample that was not in
+		 * it. */
+		rig_restart();
+		assert_int_equal(COUNT(ALL_TIME), 1);
+		rig_teardown(NULL);
+		rig_setup(NULL);
+	}
+}
+
+/* Samples with new stacks, which make an epoch grow. */
+static void add_novel(uint64_t *seed, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++) {
+		struct task task = make_task((pid_t)(next_random(seed) % 30000), 1, "app", "/");
+		struct frame frames[10];
+
+		for (size_t j = 0; j < ARRAY_SIZE(frames); j++)
+			frames[j] =
+				(struct frame){ &app, next_random(seed) % (j < 8 ? 0x2000 : 2) };
+		add_frames(&task, frames, ARRAY_SIZE(frames), false);
+	}
+}
+
+static void test_failing_disk_keeps_the_newest_and_counts_the_rest(void **state)
+{
+	uint64_t seed = 1;
+
+	rig.config.max_memory_bytes = 16 * MIB;
+	rig_restart();
+	add_sample(7, 2);
+	rig_pass(1);
+	rig_block_writes(true);
+	add_sample(7, 3);
+	assert_true(store_flush(rig.store) < 0);
+	expect_problem("wait in memory");
+	assert_int_equal(COUNT(ALL_TIME), 2);
+
+	for (int i = 0; i < 100; i++, rig.now_s++)
+		add_novel(&seed, 1000);
+
+	uint64_t lost = coverage_of(0, rig.now_s).lost;
+
+	assert_true(lost > 0);
+	assert_int_equal(status_number("dropped_samples"), lost);
+	assert_int_equal(COUNT(ALL_TIME) + lost, 100002);
+	assert_int_equal(COUNT(rig.now_s - 5, rig.now_s), 5000);
+	assert_true(status_number("unsaved_bytes") < 4 * MIB);
+
+	rig_block_writes(false);
+	rig_pass(1);
+	expect_problem(NULL);
+	rig_restart();
+	assert_int_equal(COUNT(ALL_TIME) + coverage_of(0, rig.now_s).lost, 100002);
+}
+
+static void test_resolution_falls_with_age(void **state)
+{
+	static const struct {
+		int64_t age_s, resolution_s;
+	} stages[] = { { 5 * HOUR_S, 1 }, { DAY_S, 60 }, { 3 * DAY_S, 600 }, { 13 * DAY_S, 3600 } };
+
+	for (int i = 0; i < 100; i++) {
+		add_sample(7, 2 + i % 3);
+		store_add_gap(rig.store, &cpu, rig.now_s * NS_PER_S, 2, 3);
+		rig_pass(30);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(stages); i++) {
+		rig_pass(START_S + stages[i].age_s - rig.now_s);
+		assert_int_equal(COUNT(ALL_TIME), 100);
+		assert_int_equal(coverage_of(0, rig.now_s).lost, 200);
+		assert_int_equal(coverage_of(0, rig.now_s).thinned, 300);
+		assert_int_equal(coverage_of(START_S + 29, START_S + 31).resolution_s,
+				 stages[i].resolution_s);
+	}
+	assert_int_equal(sql_number("SELECT count(*) FROM counts"), 1);
+}
+
+static void test_retention_takes_all_that_is_unused(void **state)
+{
+	struct task task = make_task(8, 8, "old", "/");
+
+	rig.config.retention_ns = HOUR_S * NS_PER_S;
+	rig_restart();
+	store_add_mapping(rig.store, &(struct mapping_id){ 8, &stripped, 0x1000, 0x2000, 0 });
+	add_frames(&task, &(struct frame){ &stripped, 0x10 }, 1, false);
+	for (int minute = 0; minute < 90; minute++) {
+		add_sample(7, 2);
+		rig_pass(60);
+		assert_int_equal(COUNT(START_S + 1, rig.now_s), MIN(minute, 59));
+	}
+	assert_false(store_has_binary(rig.store, stripped.key));
+	assert_true(store_has_binary(rig.store, app.key));
+	rig_pass(HOUR_S);
+	assert_false(store_has_binary(rig.store, app.key));
+	assert_int_equal(
+		sql_number("SELECT count(*) FROM (SELECT 1 FROM epochs UNION ALL"
+			   " SELECT 1 FROM chunks UNION ALL SELECT 1 FROM mappings UNION ALL"
+			   " SELECT 1 FROM binaries UNION ALL SELECT 1 FROM counts)"),
+		0);
+}
+
+static void test_size_cap_drops_the_oldest(void **state)
+{
+	uint64_t seed = 2;
+
+	rig.config.max_size_bytes = 2 * MIB;
+	rig_restart();
+	for (int i = 0; i < 200; i++) {
+		add_novel(&seed, 500);
+		rig_pass(3);
+		/* The names layer's quarter stays free. */
+		assert_in_range(status_number("bytes"), 1, 2 * MIB / 4 * 3);
+	}
+	assert_true(status_number("evicted_buckets") > 0);
+	assert_true(status_number("history_since_s") > START_S);
+	assert_int_equal(COUNT(rig.now_s - 30, rig.now_s), 5000);
+
+	rig.config.max_size_bytes = MIB;
+	rig_restart();
+	rig_pass(1);
+	assert_in_range(status_number("bytes"), 1, MIB / 4 * 3);
+	assert_true(COUNT(ALL_TIME) >= 500);
+}
+
+static void test_size_cap_coarsens_before_it_drops(void **state)
+{
+	rig.config.max_size_bytes = 2 * MIB;
+	rig_restart();
+	for (int step = 0; step < 5 * 180; step++) {
+		for (unsigned i = 0; i < 500; i++)
+			add_sample(7, 2 + i);
+		rig_pass(20);
+	}
+	assert_int_equal(COUNT(ALL_TIME), 5 * 180 * 500);
+	assert_int_equal(coverage_of(START_S, START_S + 30).resolution_s, 60);
+	assert_int_equal(coverage_of(rig.now_s - HOUR_S, rig.now_s).resolution_s, 1);
+}
+
+static void test_clock_steps_lose_nothing(void **state)
+{
+	static const int64_t steps_s[] = { 3650 * DAY_S, -3650 * DAY_S, -HOUR_S,
+					   -30,		 20 * DAY_S,	-START_S };
+	uint64_t count = 0;
+
+	for (int restart = 0; restart < 2; restart++) {
+		rig.now_s = START_S;
+		for (size_t i = 0; i < ARRAY_SIZE(steps_s); i++) {
+			add_sample(7, 2);
+			rig_pass(100);
+			if (restart)
+				rig_close();
+			rig.now_s += steps_s[i];
+			if (restart)
+				rig_open();
+			add_sample(7, 2);
+			rig_pass(100);
+			assert_int_equal(COUNT(ALL_TIME), count += 2);
+		}
+	}
+	/* What lies in the future by now expires like the rest. */
+	rig_pass(15 * DAY_S);
+	assert_int_equal(COUNT(ALL_TIME), 0);
+}
+
+static void test_binaries_mappings_and_addresses(void **state)
+{
+	for (unsigned run = 0; run < 3; run++) {
+		rig_restart();
+		store_add_mapping(rig.store,
+				  &(struct mapping_id){ 7, &app, 0x5000, 0x7000, 0x1000 });
+		store_add_mapping(rig.store,
+				  &(struct mapping_id){ 7, &app, 0x5000, 0x7000, 0x1000 });
+		add_sample(7, 9 - run);
+	}
+
+	size_t count;
+	AUTO_FREE uint64_t *addresses = store_addresses(rig.store, app.key, &count);
+
+	assert_int_equal(count, 4);
+	assert_memory_equal(addresses, ((uint64_t[]){ 0x100, 0x700, 0x800, 0x900 }), 32);
+	free(store_addresses(rig.store, stripped.key, &count));
+	assert_int_equal(count, 0);
+	rig_pass(1);
+	assert_int_equal(sql_number("SELECT count(*) FROM mappings JOIN binaries USING (epoch)"
+				    " WHERE key = binary AND build_id = 'aa11' AND pid = 7"
+				    " AND start = 0x5000 AND bytes = 0x2000"),
+			 3);
+}
+
+#define ADDERS 3
+#define SAMPLES_EACH 20000
+
+static atomic_uint started, finished;
+
+static void *adder(void *context)
+{
+	uint64_t seed = (uintptr_t)context;
+
+	for (int i = 0; i < SAMPLES_EACH; i++) {
+		started++;
+		add_novel(&seed, 1);
+		finished++;
+		if (i % 500 == 0) {
+			rig.now_s += 7;
+			store_flush(rig.store);
+		}
+	}
+	return NULL;
+}
+
+static void test_queries_count_each_sample_once_while_saving(void **state)
+{
+	pthread_t threads[ADDERS];
+
+	rig.config.max_memory_bytes = 16 * MIB;
+	rig_restart();
+	for (uintptr_t i = 0; i < ADDERS; i++)
+		assert_int_equal(pthread_create(&threads[i], NULL, adder, (void *)i), 0);
+	for (unsigned before = 0; before < ADDERS * SAMPLES_EACH;) {
+		before = finished;
+
+		uint64_t count = COUNT(ALL_TIME);
+
+		assert_in_range(count, before, started);
+	}
+	for (size_t i = 0; i < ADDERS; i++)
+		pthread_join(threads[i], NULL);
+	assert_true(status_number("epochs_ended") > 1);
+	assert_true(status_number("dictionary_bytes") < 4 * MIB);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		RIG_TEST(test_history_survives_a_restart),
+		RIG_TEST(test_format_is_pinned),
+		RIG_TEST(test_folder_is_closed_and_locked),
+		RIG_TEST(test_newer_store_is_left_untouched),
+		RIG_TEST(test_damage_at_open_is_set_aside),
+		RIG_TEST(test_damage_found_later_is_set_aside),
+		RIG_TEST(test_failing_disk_keeps_the_newest_and_counts_the_rest),
+		RIG_TEST(test_resolution_falls_with_age),
+		RIG_TEST(test_retention_takes_all_that_is_unused),
+		RIG_TEST(test_size_cap_drops_the_oldest),
+		RIG_TEST(test_size_cap_coarsens_before_it_drops),
+		RIG_TEST(test_clock_steps_lose_nothing),
+		RIG_TEST(test_binaries_mappings_and_addresses),
+		RIG_TEST(test_queries_count_each_sample_once_while_saving),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
