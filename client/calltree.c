@@ -69,6 +69,13 @@ static uint32_t group_add(struct calltree *tree, const char *name)
 	return node_add(tree, TREE_TOP, function_add(tree, group));
 }
 
+char *container_name(const char *container)
+{
+	bool is_id = !container[strspn(container, "0123456789abcdef")];
+
+	return *container ? xasprintf("%.*s", is_id ? 12 : 255, container) : xstrdup("[host]");
+}
+
 static char *group_name(const struct calltree_options *options, const struct profile_task *task)
 {
 	const char *thread = *task->comm ? task->comm : "[unknown]";
@@ -82,7 +89,7 @@ static char *group_name(const struct calltree_options *options, const struct pro
 	case TIMELINE_UNIT:
 		return xstrdup(*task->unit ? task->unit : "[no unit]");
 	case TIMELINE_CONTAINER:
-		return xasprintf("%.12s", *task->container ? task->container : "[host]");
+		return container_name(task->container);
 	default:
 		return xstrdup(options->thread_names ? thread : process);
 	}
@@ -94,12 +101,12 @@ static uint32_t task_group(struct calltree *tree, const struct profile_task *tas
 	uint32_t node = group_add(tree, tree->options.only_group ?: name);
 	struct tree_function *group = &tree->functions.items[tree->nodes.items[node].function];
 	enum timeline_key key = tree->options.group_by;
-	AUTO_FREE char *place = NULL;
+	AUTO_FREE char *container = container_name(task->container), *place = NULL;
 
 	if (key == TIMELINE_CONTAINER && *task->pod)
 		place = xasprintf("pod %s", task->pod);
 	else if (key != TIMELINE_CONTAINER && *task->container)
-		place = xasprintf("container %.12s", task->container);
+		place = xasprintf("container %s", container);
 	else
 		place = xstrdup(key == TIMELINE_UNIT ? "" : task->unit);
 	group->place = !group->place || !strcmp(group->place, place)

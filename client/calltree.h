@@ -70,6 +70,9 @@ static inline const struct tree_function *node_function(const struct calltree *t
 /* "_[k]", "_[j]", "_[i]" or "" */
 const char *function_suffix(const struct tree_function *function);
 
+/* The first 12 digits of an ID, a name, or "[host]". Free the result. */
+char *container_name(const char *container);
+
 /* "pid 812", "14 processes" or "" */
 struct quantity_text group_processes(const struct calltree *tree,
 				     const struct tree_function *group);

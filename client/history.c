@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "client/calltree.h"
 #include "client/text.h"
 #include "common/interner.h"
 
@@ -64,6 +65,29 @@ int history_fetch(struct connection *connection, const struct timeline_request *
 	return error;
 }
 
+int profile_fetch(struct connection *connection, const struct profile_request *request,
+		  struct profile **profile)
+{
+	struct profile_request wider = *request;
+	struct selection *window = &wider.selection;
+	int error = connection_profile(connection, request, profile);
+
+	if (error)
+		return error;
+
+	const struct coverage *covered = &(*profile)->coverage;
+	int64_t bucket_s = MAX(covered->resolution_s, 1);
+
+	/* A bucket belongs to the window that holds its first second. */
+	if (window->since_s % bucket_s == 0 || window->since_s <= covered->history_since_s ||
+	    covered->since_s < window->since_s ||
+	    (window->until_s - window->since_s) / 10 > bucket_s)
+		return 0;
+	window->since_s -= window->since_s % bucket_s;
+	profile_free(TAKE(*profile));
+	return connection_profile(connection, &wider, profile);
+}
+
 int64_t history_step_s(int64_t span_s, int steps)
 {
 	static const int round_s[] = { 1,   2,	 5,   10,   15,	  30,	60,    120,   180,
@@ -82,7 +106,7 @@ char *consumer_name(json_object *consumer, enum timeline_key key)
 	int64_t pid = json_int(consumer, "pid"), tid = json_int(consumer, "tid");
 
 	if (key == TIMELINE_CONTAINER)
-		return xasprintf("%.12s", *name ? name : "[host]");
+		return container_name(name);
 	if (!*name)
 		name = key == TIMELINE_UNIT ? "[no unit]" : "[unknown]";
 	if (key == TIMELINE_THREAD && tid > 0)
@@ -97,11 +121,21 @@ static int double_compare(const void *a, const void *b)
 	return COMPARE(*(const double *)a, *(const double *)b);
 }
 
+struct usual {
+	double rate, scatter; /* the median, and the median distance from it */
+};
+
+static double median(double *values, size_t count)
+{
+	qsort(values, count, sizeof(*values), double_compare);
+	return values[(count - 1) / 2];
+}
+
 /*
- * The median of the steps. Idle ones at either end do not count, where there are few of them:
- * they are the time before a service started, or the second that has only just begun.
+ * Idle steps at either end do not count, where there are few of them: they are the time before a
+ * service started, or the second that has only just begun.
  */
-static double usual_rate(const struct history *history, bool of_peaks)
+static struct usual usual_find(const struct history *history, bool of_peaks)
 {
 	const struct step *first = history->steps.items, *last = first + history->steps.count - 1;
 	AUTO_FREE double *rates = xcalloc(history->steps.count, sizeof(*rates));
@@ -117,8 +151,12 @@ static double usual_rate(const struct history *history, bool of_peaks)
 	}
 	for (const struct step *step = first; step <= last; step++)
 		rates[count++] = of_peaks ? step->peak_rate : step->rate;
-	qsort(rates, count, sizeof(*rates), double_compare);
-	return rates[(count - 1) / 2];
+
+	double middle = median(rates, count);
+
+	for (size_t i = 0; i < count; i++)
+		rates[i] = fabs(rates[i] - middle);
+	return (struct usual){ middle, median(rates, count) };
 }
 
 static int spike_compare(const void *a, const void *b)
@@ -131,12 +169,13 @@ size_t spikes_find(const struct history *history, struct spike *spikes)
 	if (!history->total.count || !history->steps.count)
 		return 0;
 
-	double usual = usual_rate(history, false), usual_peak = usual_rate(history, true);
+	struct usual peaks = usual_find(history, true);
+	double usual = usual_find(history, false).rate;
 	double sample = (double)history->total.weight / history->total.count;
-	/* Sampling alone scatters a second's count by its square root. */
-	double noise = 3 * sqrt(MAX(usual_peak, sample) * sample);
-	double least = history->coverage.unit == UNIT_CPU ? NS_PER_S / 10 : 0;
-	double threshold = usual_peak + MAX(MAX(usual_peak / 4, noise), least);
+	double least = history->coverage.unit == UNIT_CPU ? NS_PER_S / 10 : 4 * sample;
+	/* Twice the usual peak stands out, however restless the rest is. */
+	double noise = CLAMP(7 * peaks.scatter, peaks.rate / 8, peaks.rate);
+	double threshold = peaks.rate + MAX(noise, least);
 	ARRAY(struct spike) found = { 0 };
 	struct spike *run = NULL;
 

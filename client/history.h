@@ -29,6 +29,10 @@ void history_cleanup(struct history *history);
 /* The same from a reply in hand. */
 void history_parse(json_object *reply, const struct coverage *coverage, struct history *history);
 
+/* connection_profile(), with a short window widened to take in the coarse buckets it touches. */
+int profile_fetch(struct connection *connection, const struct profile_request *request,
+		  struct profile **profile);
+
 /* The shortest round step that divides a span into at most that many. */
 int64_t history_step_s(int64_t span_s, int steps);
 

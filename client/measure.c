@@ -122,6 +122,14 @@ void empty_note(const struct coverage *coverage, const struct selection *selecti
 	AUTO_FREE char *why = coverage_why_empty(coverage, selectors);
 
 	log_info("%s", why);
+	for (size_t i = 0; i < selection->container.count; i++) {
+		const char *id = selection->container.values[i];
+
+		if (id[strspn(id, "0123456789abcdefABCDEF")])
+			log_info("Docker, Podman and Kubernetes containers go by ID and not by a "
+				 "name like '%s'; --group-by container lists them",
+				 id);
+	}
 }
 
 const char *measure_count_name(enum profile_unit unit)

@@ -160,7 +160,7 @@ static int relative_parse(char *text, int64_t now_s, int64_t *time_s)
 
 	if (length > 3 && !strcmp(text + length - 3, "ago"))
 		text[length - 3 - (text[length - 4] == ' ')] = '\0';
-	if (!strncmp(text, "now", 3))
+	else if (!strncmp(text, "now", 3))
 		text += 3 + strspn(text + 3, " ");
 	if (!*text) {
 		*time_s = now_s;

@@ -14,8 +14,8 @@ static char *clean_number(const char *text)
 	char *end;
 	unsigned long long number = strtoull(text, &end, 10);
 
-	return isdigit((uint8_t)*text) && !*end && number <= UINT32_MAX ? xasprintf("%llu", number)
-									: NULL;
+	return isdigit((uint8_t)*text) && !*end && number < UINT32_MAX ? xasprintf("%llu", number)
+								       : NULL;
 }
 
 static char *clean_user(const char *text)
@@ -25,15 +25,7 @@ static char *clean_user(const char *text)
 	return user ? xasprintf("%u", user->pw_uid) : clean_number(text);
 }
 
-/* The kernel keeps 15 bytes of a name, and people type the whole of it. */
-static char *clean_comm(const char *text)
-{
-	bool kernel_worker = !strncmp(text, "kworker/", 8);
-
-	return *text ? xasprintf("%.*s", kernel_worker ? 63 : 15, text) : NULL;
-}
-
-static char *clean_unit(const char *text)
+static char *clean_name(const char *text)
 {
 	return *text ? xstrdup(text) : NULL;
 }
@@ -43,14 +35,7 @@ static char *clean_container(const char *text)
 {
 	const char *id = strstr(text, "://") ? strstr(text, "://") + 3 : text;
 
-	if (!*id || id[strspn(id, "0123456789abcdefABCDEF")])
-		return NULL;
-
-	char *lower = xstrdup(id);
-
-	for (char *c = lower; *c; c++)
-		*c = tolower(*c);
-	return lower;
+	return strpbrk(id, "/:") ? NULL : clean_name(id);
 }
 
 /* Takes the folder under the mount, and the path that /proc/PID/cgroup shows. */
@@ -88,8 +73,8 @@ static const struct selector_kind {
 	{ "pid", FIELD(pid), clean_number, true, "process IDs such as 812 or 812,813" },
 	{ "tid", FIELD(tid), clean_number, true, "thread IDs such as 815 or 815,816" },
 	{ "user", FIELD(uid), clean_user, true, "a known user's name, or a number such as 1000" },
-	{ "comm", FIELD(comm), clean_comm, false, "a name such as redis-server" },
-	{ "unit", FIELD(unit), clean_unit, false, "a unit such as nginx.service" },
+	{ "comm", FIELD(comm), clean_name, false, "a name such as redis-server" },
+	{ "unit", FIELD(unit), clean_name, false, "a unit such as nginx.service" },
 	{ "container", FIELD(container), clean_container, true,
 	  "a container's ID or its start, such as 3f4e8a1c" },
 	{ "cgroup", FIELD(cgroup), clean_cgroup, false, "a path such as /system.slice" },

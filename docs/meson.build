@@ -1,5 +1,6 @@
 # NAME.SECTION.scd, a line each.
 manual_pages = [
+  'profctl.1',
   'profctl-push.1',
   'profd.8',
   'profd.conf.5',

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "client/formats/formats.h"
+#include "client/history.h"
 #include "client/moment.h"
 #include "client/options.h"
 #include "client/progress.h"
@@ -56,8 +57,7 @@ static int side_fetch(struct connection *connection, struct comparison *comparis
 {
 	if (comparison->profiles[side])
 		profile_free(TAKE(comparison->profiles[side]));
-	return connection_profile(connection, &comparison->requests[side],
-				  &comparison->profiles[side]);
+	return profile_fetch(connection, &comparison->requests[side], &comparison->profiles[side]);
 }
 
 static int sides_fetch(struct connection *connection, const struct options *options,

@@ -1,4 +1,5 @@
 #include "client/formats/formats.h"
+#include "client/history.h"
 #include "client/options.h"
 #include "client/progress.h"
 #include "common/log.h"
@@ -21,8 +22,7 @@ int dump_run(struct options *options)
 	CLEANUP(connection_free)
 	struct connection *connection = progress_connection_new(options->socket);
 	CLEANUP(profile_free) struct profile *profile = NULL;
-	int status =
-		progress_finish(connection, connection_profile(connection, &request, &profile));
+	int status = progress_finish(connection, profile_fetch(connection, &request, &profile));
 
 	if (status)
 		return status;

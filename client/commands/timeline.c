@@ -43,7 +43,8 @@ static int steps_fetch(struct connection *connection, struct timeline_request *r
 	if (step_s >= request->step_s)
 		return 0;
 	request->step_s = step_s;
-	request->selection.since_s = coverage->since_s;
+	if (request->selection.since_s < coverage->history_since_s)
+		request->selection.since_s = coverage->since_s - coverage->since_s % step_s;
 	request->selection.until_s = coverage->until_s;
 	return history_fetch(connection, request, history);
 }
@@ -236,6 +237,10 @@ static int timeline_run(struct options *options)
 		return EXIT_USAGE;
 	if (step_ns % NS_PER_S)
 		return usage_error(options, "--step takes whole seconds, such as 1s or 5m");
+
+	/* Steps start with the window, and round times are easier to read. */
+	if (!options_value(options, "since"))
+		options->selection.since_s -= options->selection.since_s % 300;
 
 	struct timeline_request request = { options->selection, step_ns / NS_PER_S,
 					    options->group_by, CONSUMERS };

@@ -56,10 +56,11 @@ static size_t changes_write(const struct calltree *tree, struct tallies rows, bo
 			    size_t limit, const struct output *output)
 {
 	enum profile_unit unit = tree->coverage[SIDE_MAIN].unit;
-	struct table table = { { groups ? ">CHANGE" : ">SELF", ">BASE", ">NOW", ">TOTAL",
-				 groups ? group_heading(tree->options.group_by) : "FUNCTION",
-				 groups ? "" : "BINARY" } };
+	struct table table = { { ">SELF", ">BASE", ">NOW", ">TOTAL", "BINARY", "FUNCTION" } };
 
+	if (groups)
+		table = (struct table){ { ">CHANGE", ">BASE", ">NOW", "",
+					  group_heading(tree->options.group_by) } };
 	changes_rank((struct ranking){ tree, groups }, &rows, limit);
 	ARRAY_FOREACH (row, rows) {
 		const struct tree_function *function = &tree->functions.items[row->function];
@@ -72,7 +73,7 @@ static size_t changes_write(const struct calltree *tree, struct tallies rows, bo
 			  measure_rate(unit, change_rate(tree, amounts, SIDE_BASE), false).text,
 			  measure_rate(unit, change_rate(tree, amounts, SIDE_MAIN), false).text,
 			  groups ? "" : measure_rate(unit, change_of(tree, row->total), true).text,
-			  name, (groups ? function->place : function->binary));
+			  (groups ? name : function->binary), (groups ? function->place : name));
 	}
 	table_finish(&table, output);
 	free(rows.items);

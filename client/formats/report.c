@@ -74,7 +74,7 @@ static void functions_write(const struct calltree *tree, const struct tallies *f
 			    size_t limit, const struct output *output)
 {
 	double whole = tree->nodes.items[TREE_TOP].total[SIDE_MAIN].weight;
-	struct table table = { { ">SELF", ">TOTAL", "FUNCTION", "BINARY" } };
+	struct table table = { { ">SELF", ">TOTAL", "BINARY", "FUNCTION" } };
 
 	for (size_t i = 0; i < MIN(functions->count, limit); i++) {
 		const struct tally *row = &functions->items[i];
@@ -82,8 +82,8 @@ static void functions_write(const struct calltree *tree, const struct tallies *f
 		AUTO_FREE char *name = xasprintf("%s%s", function->name, function_suffix(function));
 
 		table_add(&table, NULL, share_format(row->self[SIDE_MAIN].weight, whole).text,
-			  share_format(row->total[SIDE_MAIN].weight, whole).text, name,
-			  function->binary);
+			  share_format(row->total[SIDE_MAIN].weight, whole).text, function->binary,
+			  name);
 	}
 	table_finish(&table, output);
 }

@@ -285,9 +285,9 @@ static void hints_draw(struct top *top)
 		{ view == VIEW_GROUPS ? "g" : "Esc", view == VIEW_GROUPS ? "group" : "back" },
 		{ "/", "search" },
 		{ "p", top->until_s ? "live" : "pause" },
-		{ "[ ]", "history" },
-		{ "- +", "window" },
+		{ "[]", "history" },
 		{ "s", view == VIEW_FUNCTIONS ? "sort" : NULL },
+		{ "-+", "window" },
 	};
 	int x = 0, y = LINES - 1;
 
@@ -300,12 +300,14 @@ static void hints_draw(struct top *top)
 		append(y, &x, A_REVERSE, " ");
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(hints) && !top->helping && !top->searching; i++) {
-		if (!hints[i][1] || x + (int)(strlen(hints[i][0]) + strlen(hints[i][1])) >= COLS)
+		if (!hints[i][1])
+			continue;
+		if (x + (int)(strlen(hints[i][0]) + strlen(hints[i][1])) >= COLS)
 			break;
 		append(y, &x, paint(PAINT_ACCENT) | A_BOLD, hints[i][0]);
 		x++;
 		append(y, &x, A_NORMAL, hints[i][1]);
-		x += COLS < 90 ? 1 : 2;
+		x += 2;
 	}
 }
 

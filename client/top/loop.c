@@ -70,7 +70,7 @@ static int sparkline_fetch(struct top *top, struct connection *connection,
 	int64_t step_s = history_step_s(top->window_s, steps / 4);
 
 	selection.until_s = MIN(selection.until_s + step_s * (steps / 3), now_s);
-	selection.since_s = MAX(selection.until_s - step_s * steps, 0);
+	selection.since_s = MAX(selection.until_s / step_s - steps, 0) * step_s;
 	return history_fetch(connection, &(struct timeline_request){ selection, step_s },
 			     &top->history);
 }
@@ -88,7 +88,7 @@ static int refresh_data(struct top *top, struct connection *connection)
 	request.selection.until_s = top->until_s ?: now_s;
 	request.selection.since_s = MAX(request.selection.until_s - top->window_s, 0);
 
-	int error = connection_profile(connection, &request, &profile);
+	int error = profile_fetch(connection, &request, &profile);
 
 	/* A pause keeps what was on screen when it was asked for. */
 	if (!error && paused_s == top->until_s) {

@@ -13,6 +13,9 @@ daemon_tests = [
 ]
 
 client_tests = [
+  'calltree',
+  'moment',
+  'text',
   'wire',
 ]
 

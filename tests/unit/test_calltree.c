@@ -1,0 +1,161 @@
+#include <string.h>
+
+#include "client/change.h"
+#include "tests/unit/unit.h"
+
+#define PERIOD_NS (10 * NS_PER_MS)
+
+struct line {
+	const char *stack;
+	uint64_t count;
+};
+
+/* Every frame and node is a row of its own, so that all merging is the tree's doing. */
+static struct profile *profile_make(int64_t seconds, const char *build_id, const struct line *lines)
+{
+	struct profile *profile = profile_new();
+
+	profile->coverage = (struct coverage){ "cpu", UNIT_CPU, 1000, 1000 + seconds };
+	ARRAY_PUSH(profile->binaries, (struct profile_binary){ "app", "/app", build_id });
+	ARRAY_PUSH(profile->tasks, (struct profile_task){ 7, 7, 0, "app", "app", "", "", "", "" });
+	for (; lines->stack; lines++) {
+		AUTO_FREE char *copy = xstrdup(lines->stack);
+		uint32_t node = PROFILE_NONE;
+
+		for (char *rest = copy, *name; (name = strsep(&rest, ";"));) {
+			ARRAY_PUSH(profile->frames,
+				   (struct profile_frame){ profile_string(profile, name), "",
+							   .named = !strchr(name, '+') });
+			ARRAY_PUSH(profile->nodes,
+				   (struct profile_node){ node, profile->frames.count - 1 });
+			node = profile->nodes.count - 1;
+		}
+		ARRAY_PUSH(profile->samples, (struct profile_sample){ 0, node, lines->count,
+								      lines->count * PERIOD_NS });
+	}
+	return profile;
+}
+
+#define LINES(...) ((const struct line[]){ __VA_ARGS__, { 0 } })
+
+static struct calltree *tree_make(const struct line *lines, const struct line *base_lines)
+{
+	CLEANUP(profile_free) struct profile *profile = profile_make(10, "bb", lines);
+	/* Twice as long, so that equal rates take twice the samples. */
+	CLEANUP(profile_free)
+	struct profile *base = base_lines ? profile_make(20, "aa", base_lines) : NULL;
+
+	return calltree_new(&(struct calltree_options){ 0 }, profile, base);
+}
+
+/* Frees the rows. */
+static struct tally row_named(const struct calltree *tree, struct tallies rows, const char *name)
+{
+	struct tally found = { TREE_NONE };
+
+	ARRAY_FOREACH (row, rows)
+		if (!strcmp(tree->functions.items[row->function].name, name))
+			found = *row;
+	free(rows.items);
+	assert_int_not_equal(found.function, TREE_NONE);
+	return found;
+}
+
+static void recursion_counts_once(void **state)
+{
+	CLEANUP(calltree_free)
+	struct calltree *tree =
+		tree_make(LINES({ "main;f;f;f", 3 }, { "main;f;g;f;g", 5 }, { "main;g", 7 }), NULL);
+	struct tally f = row_named(tree, tally_functions(tree, TREE_TOP), "f");
+
+	assert_int_equal(f.self[SIDE_MAIN].count, 3);
+	assert_int_equal(f.total[SIDE_MAIN].count, 8);
+	assert_int_equal(row_named(tree, tally_callers(tree, TREE_TOP, f.function), "main")
+				 .total[SIDE_MAIN]
+				 .count,
+			 8);
+	assert_int_equal(row_named(tree, tally_callers(tree, TREE_TOP, f.function), "f")
+				 .total[SIDE_MAIN]
+				 .count,
+			 3);
+	assert_int_equal(row_named(tree, tally_callees(tree, TREE_TOP, f.function), "g")
+				 .total[SIDE_MAIN]
+				 .count,
+			 5);
+}
+
+static void depth_needs_no_stack(void **state)
+{
+	enum {
+		DEPTH = 300000
+	};
+	AUTO_FREE char *stack = xcalloc(DEPTH, 2);
+
+	for (size_t i = 0; i < 2 * DEPTH - 1; i++)
+		stack[i] = i % 2 ? ';' : 'f';
+
+	CLEANUP(calltree_free) struct calltree *tree = tree_make(LINES({ stack, 4 }), NULL);
+
+	assert_int_equal(tree->nodes.count, DEPTH + 2);
+	assert_int_equal(
+		row_named(tree, tally_functions(tree, TREE_TOP), "f").total[SIDE_MAIN].count, 4);
+}
+
+static void assert_blamed(const struct line *lines, const struct line *base, const char *name)
+{
+	CLEANUP(calltree_free) struct calltree *tree = tree_make(lines, base);
+	struct culprit culprit = change_culprit(tree);
+
+	assert_string_equal(
+		culprit.node == TREE_NONE ? "" : node_function(tree, culprit.node)->name, name);
+}
+
+static void the_guilty_call_is_blamed(void **state)
+{
+	const struct line *base = LINES({ "main;serve;parse;memcpy", 400 },
+					{ "main;serve;reply;write", 400 }, { "main;tick", 20 });
+
+	/* A new call whose time is all in a library. */
+	assert_blamed(LINES({ "main;serve;parse;memcpy", 200 }, { "main;serve;reply;write", 200 },
+			    { "main;serve;audit;format;memcpy", 300 }, { "main;tick", 10 }),
+		      base, "audit");
+	/* The same in a service that was saturated already. */
+	assert_blamed(LINES({ "main;serve;parse;memcpy", 100 }, { "main;serve;reply;write", 100 },
+			    { "main;serve;audit;format;memcpy", 200 }, { "main;tick", 10 }),
+		      base, "audit");
+	/* A function that got slower itself. */
+	assert_blamed(LINES({ "main;serve;parse;memcpy", 200 }, { "main;serve;parse", 500 },
+			    { "main;serve;reply;write", 200 }, { "main;tick", 10 }),
+		      base, "parse");
+	/* Twice the load is no function's fault. */
+	assert_blamed(LINES({ "main;serve;parse;memcpy", 400 }, { "main;serve;reply;write", 400 },
+			    { "main;tick", 10 }),
+		      base, "app");
+	/* Noise. */
+	assert_blamed(LINES({ "main;serve;parse;memcpy", 215 }, { "main;serve;reply;write", 190 },
+			    { "main;tick", 15 }),
+		      base, "");
+}
+
+static void unnamed_code_matches_across_builds(void **state)
+{
+	CLEANUP(calltree_free)
+	struct calltree *tree =
+		tree_make(LINES({ "main;app+0x20", 100 }), LINES({ "main;app+0x10", 200 }));
+	struct tally row = row_named(tree, tally_functions(tree, TREE_TOP), "[unnamed in app]");
+
+	assert_int_equal(row.self[SIDE_BASE].count, 200);
+	assert_true(change_of(tree, row.self) == 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(recursion_counts_once),
+		cmocka_unit_test(depth_needs_no_stack),
+		cmocka_unit_test(the_guilty_call_is_blamed),
+		cmocka_unit_test(unnamed_code_matches_across_builds),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
