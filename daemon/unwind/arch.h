@@ -1,0 +1,50 @@
+/* All that the unwinder knows of an architecture. Each is built on every host, for the tests. */
+#pragma once
+
+#include "daemon/binary/tables.h"
+#include "daemon/unwind/capture.h"
+#include "daemon/unwind/rule.h"
+
+/* A program's instructions. What is not at hand reads as nothing, and is fetched for next time. */
+struct code {
+	/* Returns how many bytes there were, which is fewer at the end of the code. */
+	size_t (*read)(struct code *code, uint64_t address, void *buffer, size_t bytes);
+	uint64_t entry; /* the ELF entry point, or 0 */
+	int64_t effort; /* instructions looked at; the reader adds to it */
+};
+
+/* A place in the code that a rule is wanted for. */
+struct site {
+	uint64_t pc;	/* the next instruction to run */
+	bool is_return; /* a call is in progress; else it was interrupted, at any instruction */
+	bool is_jit;
+};
+
+struct arch {
+	uint16_t machine; /* EM_* */
+	uint8_t word_bytes;
+	uint8_t sp, fp, pc, link; /* link is REGISTER_NONE where a call pushes */
+	uint64_t preserved;	  /* the registers that a call leaves alone */
+
+	/* One step along a chain of frame pointers. */
+	struct rule frame_rule;
+
+	/* From the kernel's order to DWARF's. False if the capture is not of this architecture. */
+	bool (*load)(const struct user_capture *capture, struct registers *registers);
+
+	/* For code that no table describes. RULE_NONE if nothing can be said. */
+	struct rule (*infer)(const struct arch *arch, struct code *code, struct site site);
+
+	bool (*follows_call)(const struct arch *arch, struct code *code, uint64_t pc);
+
+	/* From a row of Go's table. */
+	struct rule (*go_rule)(const struct arch *arch, struct go_row row, struct site site);
+};
+
+extern const struct arch arch_x86_64, arch_i386;
+
+/* The registers to ask the kernel for on this host. */
+uint64_t arch_sample_mask(void);
+
+/* The architecture of a sample with that PERF_SAMPLE_REGS_ABI on this host, or NULL. */
+const struct arch *arch_for_abi(uint64_t abi);

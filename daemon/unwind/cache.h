@@ -1,0 +1,18 @@
+/* A worker's cache of rules. It is what keeps libdw and the tables off the path of most frames. */
+#pragma once
+
+#include "daemon/unwind/cfi.h"
+
+/* An owner is a binary's serial, or a number for a process's generated code; below 2^48, not 0. */
+struct rule_cache *rule_cache_new(void);
+void rule_cache_free(struct rule_cache *cache);
+
+/* The results live until the next rule_cache_add(), which takes over the rule. */
+const struct rule *rule_cache_find(const struct rule_cache *cache, uint64_t owner,
+				   uint64_t address);
+const struct rule *rule_cache_add(struct rule_cache *cache, uint64_t owner, uint64_t address,
+				  const struct rule_span *span);
+
+/* The same for whether an address follows a call: 1, 0, or -1 if that is not known. */
+int rule_cache_find_call(const struct rule_cache *cache, uint64_t owner, uint64_t address);
+void rule_cache_add_call(struct rule_cache *cache, uint64_t owner, uint64_t address, bool follows);

@@ -1,0 +1,92 @@
+/* How to get from one frame to its caller's. Every source of unwind data is reduced to this. */
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include "common/util.h"
+
+/* Registers have their DWARF numbers. */
+#define REGISTER_COUNT 33
+#define REGISTER_NONE UINT8_MAX
+#define REGISTER_BIT(number) (UINT64_C(1) << (number))
+
+struct registers {
+	uint64_t value[REGISTER_COUNT];
+	uint64_t known; /* a bit each */
+};
+
+#define RULE_MAX_SAVES 12
+#define RULE_MAX_OPERATIONS 256
+
+enum rule_kind {
+	RULE_NONE,    /* nothing describes this code */
+	RULE_ROOT,    /* nothing called it */
+	RULE_OFFSETS, /* the usual: a register plus an offset, and saves at offsets from that */
+	RULE_GENERAL, /* DWARF expressions */
+};
+
+struct general_rule {
+	struct location {
+		enum {
+			LOCATION_SAME,
+			LOCATION_UNKNOWN,
+			LOCATION_EXPRESSION
+		} kind;
+		uint16_t first, count;
+	} cfa, registers[REGISTER_COUNT];
+	size_t operation_count;
+	Dwarf_Op operations[];
+};
+
+/* The caller's stack pointer is the CFA, unless it is saved. */
+struct rule {
+	uint8_t kind;
+	uint8_t cfa_register;
+	uint8_t return_column; /* holds the return address, once the saves are loaded */
+	uint8_t save_count;
+	bool is_signal_frame : 1; /* the caller was interrupted, and has made no call */
+	bool is_planted : 1;	  /* no call pushed the address that returns here */
+	bool is_inferred : 1;	  /* from the instructions: the return address must follow a call */
+	bool is_unproven : 1; /* a frame pointer that may be a caller's: look for skipped frames */
+	bool keeps_chain : 1; /* the frame pointer points at this frame's own record */
+	int32_t cfa_offset;
+	union {
+		struct {
+			uint8_t saved[RULE_MAX_SAVES];
+			int16_t offsets[RULE_MAX_SAVES];
+		};
+		struct general_rule *general; /* owned */
+	};
+};
+
+static inline struct rule rule_offsets(uint8_t cfa_register, int32_t cfa_offset,
+				       uint8_t return_column)
+{
+	return (struct rule){ RULE_OFFSETS, cfa_register, return_column, .cfa_offset = cfa_offset };
+}
+
+/* False if the rule has no room for it. */
+static inline bool rule_save(struct rule *rule, uint8_t number, int64_t offset)
+{
+	if (rule->save_count == RULE_MAX_SAVES || offset != (int16_t)offset)
+		return false;
+	rule->saved[rule->save_count] = number;
+	rule->offsets[rule->save_count++] = offset;
+	return true;
+}
+
+static inline bool rule_saves_at(const struct rule *rule, uint8_t number, int64_t offset)
+{
+	for (unsigned i = 0; rule->kind == RULE_OFFSETS && i < rule->save_count; i++) {
+		if (rule->saved[i] == number)
+			return rule->offsets[i] == offset;
+	}
+	return false;
+}
+
+static inline void rule_deinit(struct rule *rule)
+{
+	if (rule->kind == RULE_GENERAL)
+		free(rule->general);
+	*rule = (struct rule){ RULE_NONE };
+}

@@ -1,0 +1,130 @@
+#include "daemon/unwind/step.h"
+
+#include "daemon/unwind/expression.h"
+
+/* What x86-64 lets a function use below its stack pointer. */
+#define RED_ZONE_BYTES 128
+
+static uint64_t wrap(const struct arch *arch, uint64_t value)
+{
+	return arch->word_bytes == 4 ? (uint32_t)value : value;
+}
+
+/* In an epilogue, CFI goes on naming the slots of registers that have been popped. */
+static bool was_popped(const struct stack_copy *stack, uint64_t address)
+{
+	return stack->address - address - 1 < RED_ZONE_BYTES;
+}
+
+/* A return address in the link register is good for this step alone. */
+static uint64_t surviving(const struct arch *arch, const struct rule *rule, uint64_t known)
+{
+	bool is_link = rule->return_column == arch->link;
+
+	return known & (arch->preserved | (is_link ? REGISTER_BIT(arch->link) : 0));
+}
+
+static void finish(const struct arch *arch, const struct rule *rule, struct registers *registers)
+{
+	registers->value[arch->pc] = registers->value[rule->return_column];
+	if (rule->return_column == arch->link)
+		registers->known &= ~REGISTER_BIT(arch->link);
+	registers->known |= REGISTER_BIT(arch->pc);
+}
+
+static enum step_result apply_offsets(const struct arch *arch, const struct rule *rule,
+				      const struct stack_copy *stack, struct registers *registers)
+{
+	uint64_t cfa = wrap(arch, registers->value[rule->cfa_register] + rule->cfa_offset);
+	uint64_t known = surviving(arch, rule, registers->known) | REGISTER_BIT(arch->sp);
+	uint64_t values[RULE_MAX_SAVES];
+	bool is_past_copy = false;
+
+	if (!(registers->known & REGISTER_BIT(rule->cfa_register)))
+		return STEP_FAILED;
+	for (unsigned i = 0; i < rule->save_count; i++) {
+		uint64_t address = cfa + rule->offsets[i], bit = REGISTER_BIT(rule->saved[i]);
+
+		values[i] = registers->value[rule->saved[i]];
+		if (stack_read(stack, address, arch->word_bytes, &values[i])) {
+			known |= bit;
+		} else if (!was_popped(stack, address)) {
+			known &= ~bit;
+			is_past_copy = true;
+		}
+	}
+	if (!(known & REGISTER_BIT(rule->return_column)) || !(known & REGISTER_BIT(arch->sp)))
+		return is_past_copy ? STEP_PAST_COPY : STEP_FAILED;
+
+	registers->value[arch->sp] = cfa;
+	for (unsigned i = 0; i < rule->save_count; i++)
+		registers->value[rule->saved[i]] = values[i];
+	registers->known = known;
+	return STEP_DONE;
+}
+
+static enum step_result locate(const struct arch *arch, struct evaluation *evaluation,
+			       const struct general_rule *rule, unsigned number, uint64_t *value)
+{
+	const struct location *location = &rule->registers[number];
+	enum step_result result = expression_evaluate(
+		evaluation, rule->operations + location->first, location->count, value);
+
+	if (result != STEP_DONE || evaluation->gave_value)
+		return result;
+	if (stack_read(evaluation->stack, *value, arch->word_bytes, value))
+		return STEP_DONE;
+	if (!was_popped(evaluation->stack, *value) ||
+	    !(evaluation->registers->known & arch->preserved & REGISTER_BIT(number)))
+		return STEP_PAST_COPY;
+	*value = evaluation->registers->value[number];
+	return STEP_DONE;
+}
+
+static enum step_result apply_general(const struct arch *arch, const struct rule *rule,
+				      const struct stack_copy *stack, struct registers *registers,
+				      int64_t *effort)
+{
+	const struct general_rule *general = rule->general;
+	struct evaluation evaluation = { registers, stack, arch->word_bytes, effort };
+	struct registers caller = *registers;
+	enum step_result result =
+		expression_evaluate(&evaluation, general->operations + general->cfa.first,
+				    general->cfa.count, &caller.value[arch->sp]);
+
+	if (result != STEP_DONE)
+		return result;
+	evaluation.cfa = caller.value[arch->sp];
+	caller.known = surviving(arch, rule, registers->known) | REGISTER_BIT(arch->sp);
+	for (unsigned number = 0; number < REGISTER_COUNT; number++) {
+		if (general->registers[number].kind == LOCATION_SAME)
+			continue;
+		result =
+			general->registers[number].kind == LOCATION_UNKNOWN
+				? STEP_FAILED
+				: locate(arch, &evaluation, general, number, &caller.value[number]);
+		if (result == STEP_DONE)
+			caller.known |= REGISTER_BIT(number);
+		else if (number == rule->return_column || number == arch->sp)
+			return result;
+		else
+			caller.known &= ~REGISTER_BIT(number);
+	}
+	if (!(caller.known & REGISTER_BIT(rule->return_column)))
+		return STEP_FAILED;
+	*registers = caller;
+	return STEP_DONE;
+}
+
+enum step_result rule_apply(const struct arch *arch, const struct rule *rule,
+			    const struct stack_copy *stack, struct registers *registers,
+			    int64_t *effort)
+{
+	enum step_result result = rule->kind == RULE_OFFSETS
+					  ? apply_offsets(arch, rule, stack, registers)
+					  : apply_general(arch, rule, stack, registers, effort);
+
+	if (result == STEP_DONE)
+		finish(arch, rule, registers);
+	return result;
+}
