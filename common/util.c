@@ -121,3 +121,11 @@ char *read_file(const char *path, size_t limit_bytes, size_t *bytes)
 		*bytes = length;
 	return TAKE(text);
 }
+
+int64_t read_setting(const char *path, int64_t fallback)
+{
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	char text[32] = "";
+
+	return fd >= 0 && read(fd, text, sizeof(text) - 1) > 0 ? strtoll(text, NULL, 10) : fallback;
+}

@@ -96,3 +96,6 @@ int read_at(int fd, void *buffer, size_t bytes, uint64_t offset);
 
 /* A whole file with a NUL after it. NULL with errno set, to EFBIG past the limit. */
 char *read_file(const char *path, size_t limit_bytes, size_t *bytes);
+
+/* The number in a small file such as a sysctl, or `fallback` if it cannot be read. */
+int64_t read_setting(const char *path, int64_t fallback);

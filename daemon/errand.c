@@ -25,6 +25,7 @@ static struct {
 	struct errand *queued, *running;
 	unsigned queued_count, unreleased, threads, idle;
 	uint64_t started, refused;
+	int64_t cpu_ns;
 } pool = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER };
 
 struct lane_load {
@@ -68,6 +69,8 @@ static struct errand *next_runnable(void)
 
 static void *serve(void *unused)
 {
+	int64_t cpu_ns = 0;
+
 	pthread_setname_np(pthread_self(), "profd-errand");
 	pthread_mutex_lock(&pool.lock);
 	for (;;) {
@@ -87,8 +90,10 @@ static void *serve(void *unused)
 		pthread_mutex_unlock(&pool.lock);
 
 		errand->run(errand->context);
+		int64_t earlier_ns = TAKE_OR(cpu_ns, clock_ns(CLOCK_THREAD_CPUTIME_ID));
 
 		pthread_mutex_lock(&pool.lock);
+		pool.cpu_ns += cpu_ns - earlier_ns;
 		DL_DELETE(pool.running, errand);
 		errand->done = true;
 		pthread_cond_broadcast(&pool.finished);
@@ -189,6 +194,14 @@ bool errands_drain(int64_t timeout_ns)
 	bool drained = !pool.unreleased;
 	pthread_mutex_unlock(&pool.lock);
 	return drained;
+}
+
+int64_t errands_cpu_ns(void)
+{
+	pthread_mutex_lock(&pool.lock);
+	int64_t cpu_ns = pool.cpu_ns;
+	pthread_mutex_unlock(&pool.lock);
+	return cpu_ns;
 }
 
 void errands_status(json_object *status)

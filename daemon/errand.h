@@ -30,5 +30,8 @@ DEFINE_CLEANUP(struct errand *, errand_put)
 /* Waits until no errand is left; false if some are stuck. For shutdown. */
 bool errands_drain(int64_t timeout_ns);
 
+/* The CPU time of the errands that have run. */
+int64_t errands_cpu_ns(void);
+
 /* Fills in the "errands" section. */
 void errands_status(json_object *status);

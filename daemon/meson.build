@@ -3,7 +3,7 @@ libelf = dependency('libelf')
 sqlite = dependency('sqlite3')
 zstd = dependency('libzstd')
 
-daemon_sources = files('config.c', 'errand.c')
+daemon_sources = files('config.c', 'errand.c', 'status.c')
 daemon_deps = [common, libdw, libelf, sqlite, zlib, zstd, dependency('inih'), dependency('libsystemd')]
 
 # Includes point up this list, never down.
@@ -21,3 +21,5 @@ daemon = declare_dependency(
   link_with: static_library('daemon', daemon_sources, dependencies: daemon_deps),
   dependencies: daemon_deps,
 )
+profd = executable('profd', 'main.c', dependencies: daemon, install: true,
+                   install_dir: get_option('sbindir'))

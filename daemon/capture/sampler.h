@@ -14,6 +14,9 @@ struct source;
 struct store;
 struct symbols;
 
+/* False, after logging how to mend it, if the kernel will not let this process sample. */
+bool sampler_is_allowed(void);
+
 /* Starts always-on sampling. Logs why and how to mend it when it returns NULL. */
 struct sampler *sampler_new(const struct config *config, struct store *store,
 			    struct symbols *symbols);
@@ -41,6 +44,8 @@ struct source_hooks {
 	void (*drained)(void *context, struct source *source, int64_t time_ns);
 	/* Called on a worker instead of store_add(), in any order. */
 	void (*unwound)(void *context, const struct stack *stack, uint64_t cookie);
+	/* The event of a CPU has been opened and mapped. Under the reader's lock, on any thread. */
+	void (*opened)(void *context, unsigned cpu, int fd);
 	void *context;
 };
 
@@ -51,6 +56,8 @@ struct source_spec {
 	size_t ring_bytes;  /* for each CPU; a power of two, 128 KiB at least */
 	pid_t pid;	    /* above 0: that task (see attr.inherit), not all that profd samples */
 	const char *filter; /* a tracepoint filter, or NULL */
+	bool everywhere;    /* not limited to the daemon's cgroup */
+	bool loss_is_thinning; /* other samples carry the weight of lost ones */
 	struct source_hooks hooks;
 };
 

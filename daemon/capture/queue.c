@@ -1,0 +1,266 @@
+/*
+ * Jobs travel in batches, so that a worker wakes once for many. A job that waits for a file to be
+ * read stays in its batch, which goes back in the queue; workers themselves never block on a file.
+ */
+#include "daemon/capture/queue.h"
+
+#include <pthread.h>
+#include <utlist.h>
+
+#define BATCH_BYTES (256 * KIB)
+#define MAX_SPARE 24
+#define MIN_PAUSE_NS (2 * NS_PER_MS)
+#define MAX_PAUSE_NS (100 * NS_PER_MS)
+#define MAX_WAIT_NS (FETCH_PATIENCE_NS + NS_PER_S)
+
+struct entry {
+	struct job job;
+	size_t bytes; /* with the payload */
+	bool is_done;
+	uint64_t payload[];
+};
+
+struct batch {
+	uint64_t number;
+	int64_t queued_ns, due_ns;
+	bool is_taken;
+	size_t used_bytes;
+	struct batch *prev, *next;
+	uint64_t entries[BATCH_BYTES / sizeof(uint64_t)];
+};
+
+struct queue {
+	const struct workshop *workshop;
+	struct batch *filling; /* the reader's */
+	ARRAY(pthread_t) threads;
+
+	pthread_mutex_t lock;
+	pthread_cond_t work, progress;
+	struct batch *batches; /* oldest first, until they are done */
+	struct batch *spare;
+	size_t in_use, spare_count, least_spare, limit;
+	uint64_t last_number;
+	bool is_stopping;
+	struct worker_counters counters;
+};
+
+static bool run_batch(struct worker *worker, struct batch *batch, bool may_wait)
+{
+	bool is_done = true;
+
+	for (size_t at = 0; at < batch->used_bytes;) {
+		struct entry *entry = (struct entry *)&batch->entries[at / sizeof(uint64_t)];
+
+		at += entry->bytes;
+		if (entry->is_done)
+			continue;
+		entry->is_done = worker_run(worker, &entry->job, may_wait);
+		is_done &= entry->is_done;
+		if (entry->is_done) {
+			task_view_put(entry->job.task);
+			space_put(entry->job.space);
+		}
+	}
+	return is_done;
+}
+
+static void retire(struct queue *queue, struct batch *batch)
+{
+	DL_DELETE(queue->batches, batch);
+	queue->in_use--;
+	if (queue->spare_count < MAX_SPARE) {
+		LL_PREPEND(queue->spare, batch);
+		queue->spare_count++;
+	} else {
+		free(batch);
+	}
+	pthread_cond_broadcast(&queue->progress);
+}
+
+static struct batch *take(struct queue *queue)
+{
+	while (queue->batches || !queue->is_stopping) {
+		int64_t now_ns = clock_ns(CLOCK_MONOTONIC), due_ns = INT64_MAX;
+		struct batch *batch;
+
+		DL_FOREACH (queue->batches, batch) {
+			if (!batch->is_taken && batch->due_ns <= now_ns)
+				return batch;
+			if (!batch->is_taken)
+				due_ns = MIN(due_ns, batch->due_ns);
+		}
+		if (due_ns == INT64_MAX) {
+			pthread_cond_wait(&queue->work, &queue->lock);
+			continue;
+		}
+		struct timespec due = timespec_from_ns(due_ns);
+		pthread_cond_clockwait(&queue->work, &queue->lock, CLOCK_MONOTONIC, &due);
+	}
+	pthread_cond_broadcast(&queue->work);
+	return NULL;
+}
+
+static void *work(void *context)
+{
+	struct queue *queue = context;
+	struct worker *worker = worker_new(queue->workshop);
+
+	pthread_setname_np(pthread_self(), "profd-unwind");
+	pthread_mutex_lock(&queue->lock);
+	for (struct batch *batch; (batch = take(queue));) {
+		int64_t age_ns = clock_ns(CLOCK_MONOTONIC) - batch->queued_ns;
+		/* Waiting must not cost other samples their place. */
+		bool may_wait = age_ns < MAX_WAIT_NS && queue->in_use < queue->limit * 3 / 4;
+
+		batch->is_taken = true;
+		pthread_mutex_unlock(&queue->lock);
+		worker_begin(worker);
+		bool is_done = run_batch(worker, batch, may_wait);
+		pthread_mutex_lock(&queue->lock);
+		worker_end(worker, &queue->counters);
+		batch->is_taken = false;
+		batch->due_ns =
+			clock_ns(CLOCK_MONOTONIC) + CLAMP(age_ns / 2, MIN_PAUSE_NS, MAX_PAUSE_NS);
+		if (is_done)
+			retire(queue, batch);
+	}
+	pthread_mutex_unlock(&queue->lock);
+	worker_free(worker);
+	return NULL;
+}
+
+struct queue *queue_new(const struct workshop *workshop, unsigned workers, size_t limit_bytes)
+{
+	struct queue *queue = NEW(struct queue);
+
+	*queue = (struct queue){
+		.workshop = workshop,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.work = PTHREAD_COND_INITIALIZER,
+		.progress = PTHREAD_COND_INITIALIZER,
+		.limit = MAX(limit_bytes / BATCH_BYTES, 4),
+	};
+	for (pthread_t thread; workers-- && pthread_create(&thread, NULL, work, queue) == 0;)
+		ARRAY_PUSH(queue->threads, thread);
+	if (queue->threads.count)
+		return queue;
+	free(queue);
+	return NULL;
+}
+
+static void free_spare(struct queue *queue, size_t count)
+{
+	for (; count && queue->spare; count--, queue->spare_count--) {
+		struct batch *batch = queue->spare;
+
+		queue->spare = batch->next;
+		free(batch);
+	}
+}
+
+void queue_free(struct queue *queue)
+{
+	queue_flush(queue);
+	pthread_mutex_lock(&queue->lock);
+	queue->is_stopping = true;
+	pthread_cond_broadcast(&queue->work);
+	pthread_mutex_unlock(&queue->lock);
+	ARRAY_FOREACH (thread, queue->threads)
+		pthread_join(*thread, NULL);
+	free_spare(queue, SIZE_MAX);
+	free(queue->threads.items);
+	free(queue);
+}
+
+static struct batch *fresh_batch(struct queue *queue)
+{
+	pthread_mutex_lock(&queue->lock);
+	bool has_room = queue->in_use < queue->limit;
+	struct batch *batch = has_room ? queue->spare : NULL;
+
+	queue->in_use += has_room;
+	if (batch) {
+		queue->spare = batch->next;
+		queue->spare_count--;
+	}
+	queue->least_spare = MIN(queue->least_spare, queue->spare_count);
+	pthread_mutex_unlock(&queue->lock);
+	if (has_room && !batch)
+		batch = xmalloc(sizeof(*batch));
+	if (batch)
+		batch->used_bytes = 0;
+	return batch;
+}
+
+static uint64_t submit(struct queue *queue, bool wake)
+{
+	struct batch *batch = TAKE(queue->filling);
+
+	pthread_mutex_lock(&queue->lock);
+	if (batch) {
+		batch->number = ++queue->last_number;
+		batch->queued_ns = batch->due_ns = clock_ns(CLOCK_MONOTONIC);
+		batch->is_taken = false;
+		DL_APPEND(queue->batches, batch);
+	}
+	uint64_t mark = queue->last_number;
+	wake = queue->batches && (wake || queue->in_use >= MIN(MAX_SPARE, queue->limit) / 2);
+	pthread_mutex_unlock(&queue->lock);
+	if (wake)
+		pthread_cond_signal(&queue->work);
+	return mark;
+}
+
+bool queue_add(struct queue *queue, const struct job *job)
+{
+	size_t bytes = sizeof(struct entry) + sample_payload_bytes(&job->sample);
+
+	if (queue->filling && bytes > BATCH_BYTES - queue->filling->used_bytes)
+		submit(queue, false);
+	if (bytes > BATCH_BYTES || (!queue->filling && !(queue->filling = fresh_batch(queue))))
+		return false;
+	struct batch *batch = queue->filling;
+	struct entry *entry = (struct entry *)&batch->entries[batch->used_bytes / sizeof(uint64_t)];
+
+	*entry = (struct entry){ *job, bytes };
+	sample_copy(&entry->job.sample, &job->sample, entry->payload);
+	batch->used_bytes += bytes;
+	return true;
+}
+
+uint64_t queue_flush(struct queue *queue)
+{
+	return submit(queue, true);
+}
+
+void queue_sweep(struct queue *queue)
+{
+	pthread_mutex_lock(&queue->lock);
+	free_spare(queue, queue->least_spare / 2);
+	queue->least_spare = queue->spare_count;
+	pthread_mutex_unlock(&queue->lock);
+}
+
+void queue_wait(struct queue *queue, uint64_t mark)
+{
+	pthread_mutex_lock(&queue->lock);
+	while (queue->batches && queue->batches->number <= mark)
+		pthread_cond_wait(&queue->progress, &queue->lock);
+	pthread_mutex_unlock(&queue->lock);
+}
+
+struct queue_counters queue_counters(struct queue *queue)
+{
+	pthread_mutex_lock(&queue->lock);
+	struct queue_counters counters = { queue->counters, queue->in_use * BATCH_BYTES,
+					   queue->limit * BATCH_BYTES, queue->threads.count };
+	pthread_mutex_unlock(&queue->lock);
+
+	ARRAY_FOREACH (thread, queue->threads) {
+		clockid_t clock;
+
+		if (!pthread_getcpuclockid(*thread, &clock))
+			counters.cpu_ns += clock_ns(clock);
+	}
+	return counters;
+}

@@ -1,0 +1,30 @@
+/* The bounded queue between the reader and the workers, and the workers' threads. */
+#pragma once
+
+#include "daemon/capture/worker.h"
+
+struct queue_counters {
+	struct worker_counters work;
+	uint64_t bytes, max_bytes, workers;
+	int64_t cpu_ns;
+};
+
+struct queue *queue_new(const struct workshop *workshop, unsigned workers, size_t limit_bytes);
+
+/* Finishes what is queued. */
+void queue_free(struct queue *queue);
+
+/* Copies the job and its sample's bytes, and takes over its references. False if there is no room.
+ */
+bool queue_add(struct queue *queue, const struct job *job);
+
+/* Hands all that was added to the workers. Returns a mark for queue_wait(). */
+uint64_t queue_flush(struct queue *queue);
+
+/* Frees spare memory. For the reader, like the two above; any thread may call the rest. */
+void queue_sweep(struct queue *queue);
+
+/* Returns once all jobs up to the mark are done. */
+void queue_wait(struct queue *queue, uint64_t mark);
+
+struct queue_counters queue_counters(struct queue *queue);
