@@ -65,7 +65,8 @@ static uint32_t child_grown_most(const struct calltree *tree, const double *grow
 }
 
 /* 0 unless sampling alone would rarely move a share this far. */
-static double share_gain(const struct amount *part, const struct amount *whole)
+static double share_gain(const struct calltree *tree, const struct amount *part,
+			 const struct amount *whole)
 {
 	double shares[SIDES], pooled = 0, samples = 0, spread = 0;
 
@@ -81,6 +82,8 @@ static double share_gain(const struct amount *part, const struct amount *whole)
 
 	double gain = shares[SIDE_MAIN] - shares[SIDE_BASE];
 
+	if (tree->coverage[SIDE_MAIN].unit == UNIT_BLOCKED)
+		return gain;
 	return gain * gain > 4 * pooled * (1 - pooled) * spread ? gain : 0;
 }
 
@@ -101,7 +104,7 @@ struct culprit change_culprit(const struct calltree *tree)
 
 		const struct amount *part =
 			next == TREE_NONE ? nodes[node].self : nodes[next].total;
-		double gain = share_gain(part, nodes[node].total);
+		double gain = share_gain(tree, part, nodes[node].total);
 
 		/* A side branch that doubled does not explain the whole. */
 		if (gain > best && change_is_clear(tree, part) &&

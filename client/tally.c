@@ -190,8 +190,8 @@ char *stack_describe(const struct calltree *tree, uint32_t node, int columns)
 		used += width;
 		node = caller;
 		/* The kernel's own callers would leave no room for the program's. */
-		while (function->kind == FRAME_KERNEL && is_frame(tree, caller) &&
-		       node_function(tree, caller)->kind == FRAME_KERNEL)
+		while (function->kind != FRAME_USER && function->kind != FRAME_JIT &&
+		       is_frame(tree, caller) && node_function(tree, caller)->kind == FRAME_KERNEL)
 			caller = tree->nodes.items[caller].parent;
 		if (caller != node && is_frame(tree, caller)) {
 			fputs(more, out);

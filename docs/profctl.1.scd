@@ -99,7 +99,22 @@ _COMMAND_, it covers that command and its children from start to exit. It takes
 the selectors and formats of *dump*. The samples stay in history, where *--event*
 finds them.
 
-RECORD_OPTIONS
+*--off-cpu*
+	Time spent sleeping or waiting for a CPU.
+
+*-e*, *--event* _NAME_
+	A tracepoint, or a software or hardware event. Default: cpu-clock. *status*
+	lists what works on this machine.
+
+*-F*, *--frequency* _HZ_
+	Samples a second on each CPU; for waits and counted events, stacks a second
+	of each thread. Default: 999.
+
+*--call-graph* dwarf|lbr
+	Where user stacks come from. Default: dwarf.
+
+*--duration* _SPAN_
+	1h at most. Default: 10s, or until _COMMAND_ exits. Ctrl-C ends it early.
 
 ## push
 

@@ -132,7 +132,7 @@ function describe(node) {
 function colorOf(node) {
   if (node.fn.matches) return MATCH;
   if (!data.base) return node.fn.color;
-  const change = (node.weight - node.base) / (Math.max(node.weight, node.base) || 1);
+  const change = Math.round(20 * (node.weight - node.base) / (Math.max(node.weight, node.base) || 1)) / 20;
   const strength = Math.abs(change);
   return `hsl(${change > 0 ? 4 : 215} ${Math.min(strength * 200, 88)}% ${88 - strength * 22}%)`;
 }
@@ -156,6 +156,7 @@ function layOut() {
   }
   element("extent").style.height = `${Math.max((depth + 1) * ROW, view.clientHeight)}px`;
   element("reset").disabled = zoomed === root;
+  outline();
   draw();
 }
 
@@ -184,10 +185,6 @@ function draw() {
       context.fillText(label.length > room ? label.slice(0, room - 1) + "…" : label,
                        box.x + 3, y + 13, box.w - 6);
     }
-    if (node === pointed) {
-      context.strokeStyle = "#111";
-      context.strokeRect(box.x + 0.5, y + 0.5, Math.max(inner - 1, 1), ROW - 2);
-    }
   }
 }
 
@@ -200,10 +197,20 @@ function drawSoon() {
   });
 }
 
+// An element of its own, so that moving the mouse repaints nothing.
+function outline() {
+  const box = boxes.find(({ node }) => node === pointed), ring = element("ring");
+  ring.hidden = !box;
+  if (box) {
+    ring.style.transform = `translate(${box.x}px, ${box.node.depth * ROW}px)`;
+    ring.style.width = `${Math.max(box.w - 1, 2)}px`;
+  }
+}
+
 function point(node, x, y) {
   const tip = element("tip");
-  if (node !== pointed) drawSoon();
   pointed = node;
+  outline();
   tip.hidden = !node;
   canvas.style.cursor = node ? "pointer" : "";
   if (!node) return;

@@ -137,13 +137,20 @@ void report_write(const struct document *document, const struct output *output)
 	/* The rest of a screen holds the summary, headings, notes and the prompt. */
 	size_t rows = CLAMP(output->rows ?: 40, 24, 50) - 10 - (gaps ? 2 : 0);
 	size_t group_rows = MIN(groups.count, rows / 4 + 1), stack_rows = rows / 5 + 1;
+	size_t function_rows = document->limit ?: rows - group_rows - stack_rows;
 
 	if (!groups.count)
 		return;
+	/* Waits and events end in the same few places, and it is their stacks that differ. */
+	if (tree->coverage[SIDE_MAIN].unit != UNIT_CPU) {
+		while (functions.count &&
+		       !functions.items[functions.count - 1].self[SIDE_MAIN].weight)
+			functions.count--;
+		stack_rows += function_rows - MIN(functions.count, function_rows);
+	}
 	summary_write(document, output);
 	groups_write(tree, &groups, document->limit ?: rows / 4, output);
-	functions_write(tree, &functions, document->limit ?: rows - group_rows - stack_rows,
-			output);
+	functions_write(tree, &functions, function_rows, output);
 	stacks_write(tree, document->limit ?: stack_rows, output);
 	if (gaps) {
 		fputc('\n', output->file);

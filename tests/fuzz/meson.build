@@ -16,3 +16,8 @@ foreach name : fuzz_targets
   executable('fuzz_' + name, 'fuzz_' + name + '.c', dependencies: daemon,
              c_args: '-Wno-missing-prototypes', link_args: '-fsanitize=fuzzer')
 endforeach
+
+foreach name : ['formats', 'moment']
+  executable('fuzz_' + name, 'fuzz_' + name + '.c', dependencies: client,
+             c_args: '-Wno-missing-prototypes', link_args: '-fsanitize=fuzzer')
+endforeach

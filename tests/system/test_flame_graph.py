@@ -89,7 +89,8 @@ def test_names_stay_text(page):
 def test_differential(page):
     browser = page([sample("main a_same", 100, 15), sample("main b_less", 200, 15),
                     sample("main d_gone", 100, 15), sample("main old", 1, 60),
-                    sample("main a_same", 100), sample("main b_less", 50), sample("main c_new", 50)],
+                    sample("main a_same", 100), sample("main b_less", 50),
+                    sample("main c_new", 50)],
                    "diff", "--since", "11s", "--until", "1s")
     assert [strongest(browser, share, 3) for share in (0.3, 0.6, 0.9)] == ["grey", "blue", "red"]
     assert "+10.0% of a CPU (new)" in tip(browser, 0.9, 3)

@@ -19,8 +19,9 @@ from scripted import PERIOD_NS, Sample, Scripted
 pytestmark = pytest.mark.sanitizers
 
 COMMANDS = ["status", "top", "dump", "timeline", "diff", "binaries", "record", "push"]
-HOSTILE = ["a;b", "line\nbreak", "\x1b]0;title\x07\x1b[31m", "</script><script>alert(1)",
-           "\x9b2J\u202e\u2028", 'quote"\\', "%s%n", "日本語"]
+HOSTILE = ["日本語", "a;b", "line\nbreak", "\x1b]0;title\x07\x1b[31m", "</script><script>alert(1)",
+           "\x9b2J\u202e\u2028", 'quote"\\', "%s%n"]
+UNSAFE = "[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e\u2028]|line\nbreak"
 
 
 def ago(seconds):
@@ -202,7 +203,7 @@ def test_hostile_names_stay_text(tmp_path, pprof):
     texts["pprof"] = pprof("-traces", tmp_path / "cpu.pprof")
     for arguments, text in texts.items():
         assert "日本語" in text, arguments
-        assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e\u2028]|line\nbreak", text), arguments
+        assert not re.search(UNSAFE, text), arguments
     assert [line.count(";") for line in texts["dump --format folded"].splitlines()
             if "calm" not in line] == [2] * len(HOSTILE)
     assert texts["dump --format html"].count("</script>") == 2
@@ -231,7 +232,8 @@ def test_a_three_second_spike_stands_out_of_an_hour(tmp_path):
 def test_diff_is_per_second_and_by_name(tmp_path):
     start_s = ago(100)
     samples = [shop(start_s + i, "parse", comm="v1") for i in range(40)]
-    samples += [shop(start_s + i, name, comm="v2") for i in range(40, 50) for name in ("parse", "log")]
+    samples += [shop(start_s + i, name, comm="v2") for i in range(40, 50)
+                for name in ("parse", "log")]
     with Scripted(tmp_path, samples) as daemon:
         windows = ["diff", "--since", f"@{start_s + 40}", "--until", f"@{start_s + 50}",
                    "--base-since", f"@{start_s}", "--base-until", f"@{start_s + 40}"]
