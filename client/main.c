@@ -13,6 +13,7 @@
 	X(timeline) \
 	X(diff) \
 	X(binaries) \
+	X(record) \
 	X(push) \
 	/* end of the commands */
 /* clang-format on */

@@ -6,6 +6,7 @@ client_sources = files(
   'commands/diff.c',
   'commands/dump.c',
   'commands/push.c',
+  'commands/record.c',
   'commands/status.c',
   'commands/timeline.c',
   'commands/top.c',

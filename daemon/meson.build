@@ -15,6 +15,7 @@ subdir('query')
 subdir('process')
 subdir('unwind')
 subdir('capture')
+subdir('record')
 subdir('server')
 
 daemon = declare_dependency(

@@ -6,6 +6,7 @@
 #include "daemon/capture/sampler.h"
 #include "daemon/errand.h"
 #include "daemon/query/query.h"
+#include "daemon/record/recording.h"
 #include "daemon/symbols/symbols.h"
 
 static int64_t memory_bytes(const char *status, const char *key)
@@ -57,4 +58,5 @@ void daemon_status(void *context, json_object *status)
 	symbols_status(parts->symbols, status);
 	query_status(&(struct query){ parts->store, parts->symbols, &cancelled }, status);
 	errands_status(status);
+	record_status(status);
 }

@@ -205,16 +205,11 @@ static size_t ring_bytes(unsigned frequency_hz, unsigned cpus)
 	return bytes;
 }
 
-static void add_own_sources(struct sampler *sampler, unsigned cpus)
+static struct source_spec tracking_spec(struct sampler *sampler)
 {
 	struct source_spec tracking = { .ring_bytes = TRACKING_RING_BYTES,
 					.hooks = { .record = on_tracking_record,
 						   .context = sampler } };
-	struct source_spec clock = {
-		.series = { EVENT_CPU, UNIT_CPU },
-		.ring_bytes = ring_bytes(sampler->config->frequency_hz, cpus),
-		.hooks = { on_clock_sample, on_clock_record, .context = sampler },
-	};
 
 	source_attr_init(&tracking.attr);
 	tracking.attr.type = PERF_TYPE_SOFTWARE;
@@ -223,6 +218,17 @@ static void add_own_sources(struct sampler *sampler, unsigned cpus)
 	tracking.attr.mmap = tracking.attr.mmap2 = tracking.attr.comm = tracking.attr.comm_exec =
 		true;
 	tracking.attr.task = tracking.attr.cgroup = true;
+	return tracking;
+}
+
+static void add_own_sources(struct sampler *sampler, unsigned cpus)
+{
+	struct source_spec tracking = tracking_spec(sampler);
+	struct source_spec clock = {
+		.series = { EVENT_CPU, UNIT_CPU },
+		.ring_bytes = ring_bytes(sampler->config->frequency_hz, cpus),
+		.hooks = { on_clock_sample, on_clock_record, .context = sampler },
+	};
 
 	source_attr_init(&clock.attr);
 	clock.attr.type = PERF_TYPE_SOFTWARE;
@@ -360,8 +366,20 @@ int sampler_add(struct sampler *sampler, const struct source_spec *spec, struct 
 	return error;
 }
 
+int sampler_follow(struct sampler *sampler, pid_t pid, struct source **source)
+{
+	struct source_spec tracking = tracking_spec(sampler);
+
+	tracking.pid = pid;
+	tracking.attr.inherit = true;
+	*source = NULL;
+	return sampler->config->cgroup ? sampler_add(sampler, &tracking, source) : 0;
+}
+
 void sampler_remove(struct sampler *sampler, struct source *source)
 {
+	if (!source)
+		return;
 	pthread_mutex_lock(&sampler->lock);
 	source_control(source, PERF_EVENT_IOC_DISABLE, NULL);
 	drain(sampler);

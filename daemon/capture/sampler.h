@@ -57,7 +57,7 @@ struct source_spec {
 	pid_t pid;	    /* above 0: that task (see attr.inherit), not all that profd samples */
 	const char *filter; /* a tracepoint filter, or NULL */
 	bool everywhere;    /* not limited to the daemon's cgroup */
-	bool loss_is_thinning; /* other samples carry the weight of lost ones */
+	bool counts_own_loss; /* so that lost samples make no gap in the store */
 	struct source_hooks hooks;
 };
 
@@ -67,7 +67,13 @@ void source_attr_init(struct perf_event_attr *attr);
 /* Opens the event on every CPU. Returns 0 or the -errno of perf_event_open(2) or mmap(2). */
 int sampler_add(struct sampler *sampler, const struct source_spec *spec, struct source **source);
 
-/* Stops the source and frees it, once its samples are through. No hook is called afterwards. */
+/*
+ * Keeps the process table for that task and its descendants too, wherever they are. The source is
+ * NULL where the table covers the whole system anyway.
+ */
+int sampler_follow(struct sampler *sampler, pid_t pid, struct source **source);
+
+/* Takes NULL. Stops the source and frees it, once it is through. No hook is called afterwards. */
 void sampler_remove(struct sampler *sampler, struct source *source);
 
 /* An ioctl on each of the source's events, such as PERF_EVENT_IOC_PERIOD. From a reader's hook. */

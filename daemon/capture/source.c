@@ -124,8 +124,9 @@ int source_control(struct source *source, unsigned long request, const void *arg
 static void report_loss(struct source *source, uint64_t lost, int64_t since_ns, int64_t until_ns)
 {
 	uint64_t pieces = CLAMP((until_ns - since_ns) / NS_PER_S + 1, 1, MAX_GAP_PIECES);
-	bool is_thinning = source->spec.loss_is_thinning;
 
+	if (source->spec.counts_own_loss)
+		return;
 	source->lost += lost;
 	pieces = MIN(pieces, lost);
 	for (uint64_t piece = 0; piece < pieces; piece++) {
@@ -133,8 +134,7 @@ static void report_loss(struct source *source, uint64_t lost, int64_t since_ns, 
 		uint64_t count = lost / pieces + (piece < lost % pieces);
 
 		store_add_gap(source->store, &source->channel.series,
-			      intake_realtime_ns(source->intake, time_ns), is_thinning ? 0 : count,
-			      is_thinning ? count : 0);
+			      intake_realtime_ns(source->intake, time_ns), count, 0);
 	}
 }
 

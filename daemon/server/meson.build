@@ -3,6 +3,7 @@ daemon_sources += files(
   'call.c',
   'listener.c',
   'method_query.c',
+  'method_record.c',
   'method_status.c',
   'methods.c',
   'server.c',

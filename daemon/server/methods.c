@@ -6,8 +6,8 @@
 static const struct method method_info, method_description;
 
 static const struct method *const methods[] = {
-	&method_info,	 &method_description, &method_status,
-	&method_profile, &method_timeline,    &method_binaries,
+	&method_info,	  &method_description, &method_status, &method_profile,
+	&method_timeline, &method_binaries,    &method_record,
 };
 
 static const struct interface {

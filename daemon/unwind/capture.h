@@ -18,4 +18,5 @@ struct user_capture {
 	size_t chain_depth;
 	const struct perf_branch_entry *branches; /* an LBR call stack, innermost first */
 	size_t branch_count;
+	uint64_t pc, sp; /* all that is known of a blocked thread, which has no `registers` */
 };

@@ -277,6 +277,17 @@ static enum walk_end walk_frames(struct walk *walk)
 	return END_TOO_DEEP;
 }
 
+static bool load(const struct arch *arch, const struct user_capture *capture,
+		 struct registers *registers)
+{
+	if (!arch || !capture->pc)
+		return arch && arch->load(capture, registers);
+	*registers = (struct registers){ .known = REGISTER_BIT(arch->pc) | REGISTER_BIT(arch->sp) };
+	registers->value[arch->pc] = capture->pc;
+	registers->value[arch->sp] = capture->sp;
+	return true;
+}
+
 void walk_user(struct rules *rules, const struct user_capture *capture, const struct space *space,
 	       struct asker *asker, struct walk_result *result)
 {
@@ -287,7 +298,7 @@ void walk_user(struct rules *rules, const struct user_capture *capture, const st
 
 	result->depth = 0;
 	result->end = END_FOREIGN;
-	if (!arch || !arch->load(capture, &walk.registers))
+	if (!load(arch, capture, &walk.registers))
 		return;
 	asker->word_bytes = arch->word_bytes;
 	walk.stack = (struct stack_copy){ capture->stack, walk.registers.value[arch->sp],
@@ -301,5 +312,5 @@ uint64_t walk_first_pc(const struct user_capture *capture)
 	const struct arch *arch = arch_for_abi(capture->abi);
 	struct registers registers;
 
-	return arch && arch->load(capture, &registers) ? registers.value[arch->pc] : 0;
+	return load(arch, capture, &registers) ? registers.value[arch->pc] : 0;
 }
