@@ -1,8 +1,10 @@
 #include "client/change.h"
 
 #include <math.h>
+#include <string.h>
 
 #define CLEAR_SIGMAS 3
+#define FEW_SAMPLES 10
 #define LEAST_GAIN 0.1 /* of the caller's time */
 
 double change_rate(const struct calltree *tree, const struct amount *amounts, enum side side)
@@ -64,9 +66,12 @@ static uint32_t child_grown_most(const struct calltree *tree, const double *grow
 	return best;
 }
 
-/* 0 unless sampling alone would rarely move a share this far. */
-static double share_gain(const struct calltree *tree, const struct amount *part,
-			 const struct amount *whole)
+/*
+ * How much of the share that a part has of its whole is new, up to 1. It is 0 unless sampling
+ * alone would rarely move a share this far.
+ */
+static double share_novelty(const struct calltree *tree, const struct amount *part,
+			    const struct amount *whole)
 {
 	double shares[SIDES], pooled = 0, samples = 0, spread = 0;
 
@@ -81,19 +86,45 @@ static double share_gain(const struct calltree *tree, const struct amount *part,
 	pooled /= samples;
 
 	double gain = shares[SIDE_MAIN] - shares[SIDE_BASE];
+	bool clear = tree->coverage[SIDE_MAIN].unit == UNIT_BLOCKED ||
+		     gain * gain > 4 * pooled * (1 - pooled) * spread;
 
-	if (tree->coverage[SIDE_MAIN].unit == UNIT_BLOCKED)
-		return gain;
-	return gain * gain > 4 * pooled * (1 - pooled) * spread ? gain : 0;
+	return clear && gain > LEAST_GAIN ? gain / shares[SIDE_MAIN] : 0;
+}
+
+static bool base_is_thin(const struct calltree *tree, uint32_t node)
+{
+	bool measured = tree->coverage[SIDE_MAIN].unit == UNIT_BLOCKED;
+
+	return tree->nodes.items[node].total[SIDE_BASE].count < (measured ? 1 : FEW_SAMPLES);
+}
+
+/* The innermost named function on the way up to `top` that holds most of its growth. */
+static uint32_t growth_holder(const struct calltree *tree, uint32_t top, uint32_t leaf)
+{
+	const struct tree_node *nodes = tree->nodes.items;
+	uint32_t in_library = TREE_NONE;
+
+	for (uint32_t node = leaf; node != nodes[top].parent; node = nodes[node].parent) {
+		const struct tree_function *function = node_function(tree, node);
+
+		if (function->kind == FRAME_MARKER || !function->named ||
+		    change_of(tree, nodes[node].total) < 0.7 * change_of(tree, nodes[top].total))
+			continue;
+		if (function->kind != FRAME_KERNEL && strncmp(function->binary, "libc.", 5) != 0)
+			return node;
+		in_library = MIN(in_library, node);
+	}
+	return in_library;
 }
 
 struct culprit change_culprit(const struct calltree *tree)
 {
 	const struct tree_node *nodes = tree->nodes.items;
 	AUTO_FREE double *growth = growth_below(tree);
-	uint32_t group = child_grown_most(tree, growth, TREE_TOP);
-	struct culprit culprit = { TREE_NONE, TREE_NONE };
-	double best = LEAST_GAIN;
+	uint32_t group = child_grown_most(tree, growth, TREE_TOP), thin = TREE_NONE;
+	struct culprit culprit = { TREE_NONE, TREE_NONE, CAUSE_LOAD };
+	double best = 0;
 
 	if (group != TREE_NONE && change_of(tree, nodes[group].total) > 0 &&
 	    change_is_clear(tree, nodes[group].total))
@@ -101,18 +132,28 @@ struct culprit change_culprit(const struct calltree *tree)
 	for (uint32_t node = group, next; node != TREE_NONE; node = next) {
 		next = child_grown_most(tree, growth, node);
 		culprit.leaf = node;
+		if (thin == TREE_NONE && base_is_thin(tree, node))
+			thin = node;
 
 		const struct amount *part =
 			next == TREE_NONE ? nodes[node].self : nodes[next].total;
-		double gain = share_gain(tree, part, nodes[node].total);
+		double novelty = share_novelty(tree, part, nodes[node].total);
 
 		/* A side branch that doubled does not explain the whole. */
-		if (gain > best && change_is_clear(tree, part) &&
+		if (thin == TREE_NONE && novelty > best && change_is_clear(tree, part) &&
 		    change_of(tree, part) > growth[group] / 4) {
-			best = gain;
+			best = novelty;
 			culprit.node = next == TREE_NONE ? node : next;
-			culprit.own_time = next == TREE_NONE;
+			culprit.cause = next == TREE_NONE ? CAUSE_ITSELF : CAUSE_CALL;
 		}
+	}
+	/* Below here the base cannot show which call is new, and none above has proved to be. */
+	if (thin != TREE_NONE && best < 1 && change_is_clear(tree, nodes[thin].total) &&
+	    change_of(tree, nodes[thin].total) > growth[group] / 2) {
+		uint32_t holder = growth_holder(tree, thin, culprit.leaf);
+
+		if (holder != TREE_NONE)
+			culprit = (struct culprit){ holder, culprit.leaf, CAUSE_UNSURE };
 	}
 	return culprit;
 }

@@ -13,12 +13,17 @@ bool change_is_clear(const struct calltree *tree, const struct amount *amounts);
 
 /*
  * The function to blame for growth. Its own time may be nil: the cost of a new call shows up in
- * memcpy() or the kernel. So this follows the growth down from the busiest group, and takes the
- * call that gained the most of its caller's time.
+ * memcpy() or the kernel. So this follows the growth down the stack, and takes the call whose
+ * share of its caller's time is newest.
  */
 struct culprit {
-	uint32_t node; /* TREE_NONE if nothing grew; a group if no one call stands out */
+	uint32_t node; /* TREE_NONE if nothing grew */
 	uint32_t leaf; /* where most of the growth below it ends */
-	bool own_time; /* it is the function itself that slowed, rather than its share of calls */
+	enum {
+		CAUSE_LOAD,   /* a group grew, and no one call stands out */
+		CAUSE_CALL,   /* it takes more of its caller's time */
+		CAUSE_ITSELF, /* more of its time is its own */
+		CAUSE_UNSURE, /* it holds the growth, but the base has few samples there */
+	} cause;
 };
 struct culprit change_culprit(const struct calltree *tree);

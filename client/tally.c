@@ -169,12 +169,21 @@ static bool is_frame(const struct calltree *tree, uint32_t node)
 	return node != TREE_TOP && tree->nodes.items[node].parent != TREE_TOP;
 }
 
+/* The kernel's own callers and bare addresses would leave no room for the program's names. */
+static bool is_filler(const struct tree_function *caller, const struct tree_function *shown)
+{
+	if (caller->kind == FRAME_KERNEL)
+		return shown->kind == FRAME_KERNEL || shown->kind == FRAME_MARKER;
+	return caller->kind != FRAME_MARKER && !caller->named;
+}
+
 char *stack_describe(const struct calltree *tree, uint32_t node, int columns)
 {
 	const char *more = GLYPH(" < …", " < ...");
 	char *text = NULL;
 	size_t bytes;
 	FILE *out = open_memstream(&text, &bytes);
+	bool elided = false;
 
 	for (int used = 0; is_frame(tree, node);) {
 		const struct tree_function *function = node_function(tree, node);
@@ -183,17 +192,16 @@ char *stack_describe(const struct calltree *tree, uint32_t node, int columns)
 		uint32_t caller = tree->nodes.items[node].parent;
 
 		if (used && used + width + text_width(more) > columns) {
-			fputs(more, out);
+			fputs(elided ? "" : more, out);
 			break;
 		}
 		fprintf(out, "%s%s%s", used ? " < " : "", name, function_suffix(function));
 		used += width;
 		node = caller;
-		/* The kernel's own callers would leave no room for the program's. */
-		while (function->kind != FRAME_USER && function->kind != FRAME_JIT &&
-		       is_frame(tree, caller) && node_function(tree, caller)->kind == FRAME_KERNEL)
+		while (is_frame(tree, caller) && is_filler(node_function(tree, caller), function))
 			caller = tree->nodes.items[caller].parent;
-		if (caller != node && is_frame(tree, caller)) {
+		elided = caller != node && is_frame(tree, caller);
+		if (elided) {
 			fputs(more, out);
 			used += text_width(more);
 			node = caller;

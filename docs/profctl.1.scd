@@ -68,9 +68,15 @@ Figures are per second, so the lengths may differ. Functions are matched by name
 Unnamed code in a binary that was rebuilt is compared as a whole.
 
 The report leaves out changes that sampling noise could explain. "Grew most"
-follows the growth down the stack and names the call that gained the most of its
-caller's time. In the table of functions, SELF and TOTAL are changes, and BASE and
+follows the growth down the stack and names the call whose share of its
+caller's time is newest. That takes ten samples of the caller in the base; with
+fewer, it names the innermost function that holds most of the growth.
+
+In the table of functions, SELF and TOTAL are changes, and BASE and
 NOW are the function's own time.
+
+*--base* _SPAN_
+	The base is that long, and ends where the window starts.
 
 *--base-since* _TIME_, *--base-until* _TIME_
 	The base's window. Given alone, either keeps the main window's length.

@@ -7,7 +7,6 @@
 #include "client/text.h"
 
 #define DEFAULT_ROWS 12
-#define INDENT 2
 
 /* Most samples without a name or a root first; then the busiest. */
 static int binary_compare(const void *a, const void *b)
@@ -19,19 +18,26 @@ static int binary_compare(const void *a, const void *b)
 		       ?: COMPARE(json_int(right, "samples"), json_int(left, "samples"));
 }
 
-static void advice_write(json_object *binary, const struct output *output)
+/* Returns whether there was any. */
+static bool advice_write(json_object *binary, bool is_first, const struct output *output)
 {
 	json_object *advice = json_get(binary, "advice");
-	const char *build_id = json_text(binary, "build_id");
+	AUTO_FREE char *line = xasprintf("%s:", json_text(binary, "path"));
 
 	if (!json_length(advice))
-		return;
-	fputc('\n', output->file);
-	output_line(output, STYLE_BOLD, "%s%s%s", json_text(binary, "path"),
-		    *build_id ? ", build ID " : "", build_id);
-	for (size_t i = 0; i < json_length(advice); i++)
-		output_hanging(output, NULL, INDENT, "",
-			       json_object_get_string(json_at(advice, i)) ?: "");
+		return false;
+	for (size_t i = 0; i < json_length(advice); i++) {
+		const char *step = json_object_get_string(json_at(advice, i)) ?: "";
+		const char *joint = !i ? "" : (strncmp(step, "or ", 3) ? ";" : ",");
+
+		free(TAKE_OR(line, xasprintf("%s%s %s", line, joint, step)));
+	}
+	if (is_first) {
+		fputc('\n', output->file);
+		output_line(output, STYLE_BOLD, "What would help");
+	}
+	output_hanging(output, NULL, 2, "-", line);
+	return true;
 }
 
 static void binaries_report(const struct options *options, const struct coverage *coverage,
@@ -63,8 +69,8 @@ static void binaries_report(const struct options *options, const struct coverage
 	if (shown < count)
 		output_line(output, STYLE_DIM, "%zu more; --limit %zu shows them all",
 			    count - shown, count);
-	for (size_t i = 0; i < shown; i++)
-		advice_write(json_at(binaries, i), output);
+	for (size_t i = 0, advised = 0; i < shown; i++)
+		advised += advice_write(json_at(binaries, i), !advised, output);
 }
 
 static int binaries_run(struct options *options)

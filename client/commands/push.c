@@ -64,10 +64,10 @@ const struct command command_push = {
 	.name = "push",
 	.summary = "send profiles to a fleet back end",
 	.description =
-		"Follows profd's history and sends CPU profiles, with names, to Pyroscope, Parca "
-		"or\n"
-		"an OpenTelemetry receiver. A cursor file notes what has been taken, so an outage\n"
-		"or a restart loses nothing. https_proxy, http_proxy and no_proxy are honoured.\n",
+		"Follows profd's history and sends CPU profiles, with names, to Pyroscope, Parca\n"
+		"or an OpenTelemetry receiver. A cursor file notes what has been taken, so an\n"
+		"outage or a restart loses nothing.\n"
+		"https_proxy, http_proxy and no_proxy are honoured.\n",
 	.examples = "  profctl push --to pyroscope --url http://localhost:4040 --label env=prod\n"
 		    "  profctl push --to otlp --url https://otel.example.org --token-file token\n",
 	.shared = OPTIONS_SELECTORS | OPTIONS_FRAMES,

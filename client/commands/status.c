@@ -59,7 +59,8 @@ static void stacks_write(const struct output *output, json_object *stacks, json_
 	json_object *ends = json_get(stacks, "ends");
 
 	if (all > 0)
-		field(output, NULL, "Stacks", "%s whole", share_format(whole, all).text);
+		field(output, NULL, "Stacks", "%s whole%s", share_format(whole, all).text,
+		      whole < 0.97 * all ? "; see 'profctl binaries'" : "");
 	else
 		field(output, NULL, "Stacks", "none yet");
 	if (json_object_is_type(ends, json_type_object)) {

@@ -157,16 +157,19 @@ static void spikes_write(const struct timeline *timeline, const struct output *o
 	for (size_t i = 0; i < timeline->spike_count; i++) {
 		const struct spike *spike = &timeline->spikes[i];
 		struct output unwrapped = { output->file };
+		/* A few seconds hold too few samples to show what is normal. */
+		bool is_short = spike->until_s - spike->since_s < 60;
 
 		output_line(output, STYLE_BOLD,
 			    "Spike of %s: %s %s against the usual %s, led by %s",
 			    seconds_format(spike->until_s - spike->since_s).text,
 			    measure_rate_heading(unit), measure_rate(unit, spike->rate, false).text,
 			    measure_rate(unit, spike->usual_rate, false).text, spike->consumer);
-		output_line(&unwrapped, NULL, "  profctl diff --since %s --until %s%s%s%s%s",
+		output_line(&unwrapped, NULL, "  profctl diff --since %s --until %s%s%s%s%s%s",
 			    moment_format_word(spike->since_s, now_s).text,
-			    moment_format_word(spike->until_s, now_s).text, *selectors ? " " : "",
-			    selectors, event ? " --event " : "", event ?: "");
+			    moment_format_word(spike->until_s, now_s).text,
+			    is_short ? " --base 1m" : "", *selectors ? " " : "", selectors,
+			    event ? " --event " : "", event ?: "");
 	}
 }
 

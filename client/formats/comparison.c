@@ -84,15 +84,19 @@ static char *culprit_describe(const struct calltree *tree, struct culprit culpri
 {
 	const struct tree_node *node = &tree->nodes.items[culprit.node];
 	const struct tree_function *function = node_function(tree, culprit.node);
-	const struct amount *part = culprit.own_time ? node->self : node->total;
-	const struct amount *whole =
-		culprit.own_time ? node->total : tree->nodes.items[node->parent].total;
+	bool own_time = culprit.cause == CAUSE_ITSELF;
+	const struct amount *part = own_time ? node->self : node->total;
+	const struct amount *whole = own_time ? node->total : tree->nodes.items[node->parent].total;
 	struct quantity_text change =
 		measure_rate(tree->coverage[SIDE_MAIN].unit, change_of(tree, part), true);
 	AUTO_FREE char *name = text_fit(function->name, 120);
 	AUTO_FREE char *caller = text_fit(node_function(tree, node->parent)->name, 120);
 
-	if (function->is_group)
+	if (culprit.cause == CAUSE_UNSURE)
+		return xasprintf("%s%s, %s: it holds most of the growth in %s", name,
+				 function_suffix(function), change.text,
+				 node_function(tree, node_group(tree, culprit.node))->name);
+	if (culprit.cause == CAUSE_LOAD || function->is_group)
 		return xasprintf("%s, %s: %s", name, change.text,
 				 part[SIDE_BASE].weight ? "more of the same work, in no one call"
 							: "it has no samples in the base");
@@ -100,8 +104,7 @@ static char *culprit_describe(const struct calltree *tree, struct culprit culpri
 			 change.text,
 			 share_format(part[SIDE_BASE].weight, whole[SIDE_BASE].weight).text,
 			 share_format(part[SIDE_MAIN].weight, whole[SIDE_MAIN].weight).text,
-			 culprit.own_time ? "its time is its own" : "its caller, ",
-			 culprit.own_time ? "" : caller);
+			 own_time ? "its time is its own" : "its caller, ", own_time ? "" : caller);
 }
 
 static bool culprit_write(const struct calltree *tree, const struct output *output)

@@ -5,7 +5,6 @@
 #include "client/formats/pprof.h"
 
 #include <inttypes.h>
-#include <obstack.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -13,9 +12,6 @@
 #include "client/pprof.pb-c.h"
 #include "client/text.h"
 #include "common/interner.h"
-
-#define obstack_chunk_alloc xmalloc
-#define obstack_chunk_free free
 
 struct task_labels {
 	Pprof__Label **items;
@@ -25,7 +21,7 @@ struct task_labels {
 struct encoder {
 	const struct profile *profile;
 	const struct pprof_options *options;
-	struct obstack memory;
+	ARRAY(void *) owned;
 	struct interner *strings, *function_keys, *location_keys;
 	ARRAY(Pprof__Sample *) samples;
 	ARRAY(Pprof__Mapping *) mappings;
@@ -38,12 +34,20 @@ struct encoder {
 	struct task_labels *labels; /* by task */
 };
 
-/* A message that lasts as long as the encoder. */
+/* Memory that lasts as long as the encoder, with a copy of `data` unless that is NULL. */
+static void *keep(struct encoder *encoder, const void *data, size_t bytes)
+{
+	void *memory = data ? xmemdup(data, bytes) : xmalloc(bytes);
+
+	ARRAY_PUSH(encoder->owned, memory);
+	return memory;
+}
+
 #define MESSAGE(encoder, type, name, ...)                                                          \
 	({                                                                                         \
 		Pprof__##type value_ = { PROTOBUF_C_MESSAGE_INIT(&pprof__##name##__descriptor),    \
 					 __VA_ARGS__ };                                            \
-		(Pprof__##type *)obstack_copy(&(encoder)->memory, &value_, sizeof(value_));        \
+		(Pprof__##type *)keep(encoder, &value_, sizeof(value_));                           \
 	})
 
 /* pprof's tools print names as they are. */
@@ -103,7 +107,7 @@ static uint32_t location_id(struct encoder *encoder)
 
 	const struct profile_frame *outer = &frames[encoder->frames.items[count - 1]];
 	Pprof__Mapping *mapping = mapping_of(encoder, outer->binary);
-	Pprof__Line **lines = obstack_alloc(&encoder->memory, count * sizeof(*lines));
+	Pprof__Line **lines = keep(encoder, NULL, count * sizeof(*lines));
 
 	for (size_t i = 0; i < count; i++) {
 		const struct profile_frame *frame = &frames[encoder->frames.items[i]];
@@ -186,8 +190,8 @@ static struct task_labels labels_of(struct encoder *encoder, uint32_t index)
 		{ "pod", task->pod },
 	};
 
-	labels->items = obstack_alloc(&encoder->memory,
-				      (ARRAY_SIZE(own) + options->label_count) * sizeof(void *));
+	labels->items =
+		keep(encoder, NULL, (ARRAY_SIZE(own) + options->label_count) * sizeof(void *));
 	for (size_t i = 0; options->task_labels && i < ARRAY_SIZE(own); i++)
 		label_add(encoder, labels, own[i].key, own[i].value);
 	for (size_t i = 0; i < options->label_count; i++)
@@ -199,12 +203,11 @@ static void sample_add(struct encoder *encoder, const struct profile_sample *sam
 {
 	struct task_labels labels = labels_of(encoder, sample->task);
 	int64_t amounts[] = { sample->count, sample->weight };
-	int64_t *values = obstack_copy(&encoder->memory, amounts, sizeof(amounts));
+	int64_t *values = keep(encoder, amounts, sizeof(amounts));
 
 	stack_collect(encoder, sample->node);
 
-	uint64_t *ids = obstack_copy(&encoder->memory, encoder->stack.items,
-				     encoder->stack.count * sizeof(*ids));
+	uint64_t *ids = keep(encoder, encoder->stack.items, encoder->stack.count * sizeof(*ids));
 
 	ARRAY_PUSH(encoder->samples,
 		   MESSAGE(encoder, Sample, sample, encoder->stack.count, ids, ARRAY_SIZE(amounts),
@@ -302,7 +305,6 @@ uint8_t *pprof_encode(const struct profile *profile, const struct pprof_options 
 	};
 	struct amount total = { 0 };
 
-	obstack_init(&encoder.memory);
 	string_index(&encoder, "");
 	ARRAY_RESERVE(encoder.stack, 1);
 	for (size_t i = 0; i < (options->samples ? options->sample_count : profile->samples.count);
@@ -316,7 +318,9 @@ uint8_t *pprof_encode(const struct profile *profile, const struct pprof_options 
 
 	AUTO_FREE uint8_t *packed = message_pack(&encoder, total, bytes);
 
-	obstack_free(&encoder.memory, NULL);
+	ARRAY_FOREACH (memory, encoder.owned)
+		free(*memory);
+	free(encoder.owned.items);
 	interner_free(encoder.strings);
 	interner_free(encoder.function_keys);
 	interner_free(encoder.location_keys);

@@ -39,7 +39,7 @@ def test_timeline_then_diff_names_the_guilty_function(incident):
     assert spike, timeline
     command = shlex.split(spike[1])
     report = daemon.ctl(*command).stdout
-    assert re.search(r"^Stack +redis-server: .*keysCommand < call", report, re.M), report
+    assert "\nGrew most keysCommand, +" in report, report
 
     window = json.loads(daemon.ctl(*command, "--format", "json").stdout)["window"]
     assert started_s - 1 <= window["since_s"] < window["until_s"] <= ended_s + 1.5

@@ -256,7 +256,7 @@ def test_binaries_with_most_to_gain_come_first(daemon):
          "advice": ["install libc6-dbg"]}]
     report = daemon.ctl("binaries").stdout
     assert re.search(r"100 +80 +1 +libc.so.6 +.dynsym +.eh_frame +93ac\n +900 .* app", report)
-    assert "/lib/libc.so.6, build ID 93ac\n  install libc6-dbg" in report
+    assert "- /lib/libc.so.6: install libc6-dbg\n" in report
 
 
 def test_a_failure_leaves_the_old_file(daemon, tmp_path):

@@ -131,6 +131,9 @@ static void the_guilty_call_is_blamed(void **state)
 	assert_blamed(LINES({ "main;serve;parse;memcpy", 400 }, { "main;serve;reply;write", 400 },
 			    { "main;tick", 10 }),
 		      base, "app");
+	/* A base so thin that the frames around the new call look new too. */
+	assert_blamed(LINES({ "main;serve;run;keys;next", 100 }, { "main;serve;run;keys", 150 }),
+		      LINES({ "main;serve", 1 }, { "main;poll", 5 }), "keys");
 	/* Noise. */
 	assert_blamed(LINES({ "main;serve;parse;memcpy", 215 }, { "main;serve;reply;write", 190 },
 			    { "main;tick", 15 }),
