@@ -10,6 +10,7 @@ daemon_tests = [
   'store_model',
   'jit',
   'kernel_names',
+  'lbr',
   'ledger',
 ]
 
