@@ -266,9 +266,10 @@ static bool start(struct sampler *sampler, struct symbols *symbols)
 	const struct config *config = sampler->config;
 	const struct scope *scope = &sampler->cpus.scope;
 	unsigned cpus = sysconf(_SC_NPROCESSORS_ONLN);
-	int64_t now_ns = sampler->drained_ns = clock_ns(CLOCK_MONOTONIC);
+	int64_t now_ns = clock_ns(CLOCK_MONOTONIC);
 	struct epoll_event readable = { EPOLLIN | EPOLLET };
 
+	sampler->drained_ns = now_ns;
 	sampler->throttled_ns = xcalloc(scope->cpu_count, sizeof(int64_t));
 	sampler->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	sampler->intake = intake_new(config, config->workers ?: MIN(1 + cpus / 64, 8),
