@@ -7,17 +7,20 @@
 #include "daemon/query/aggregate.h"
 
 #include "daemon/query/cgroup.h"
+#include "daemon/store/tree.h"
 
 #define SAMPLE_KEY_BYTES offsetof(struct profile_sample, count)
 
 /* A stack is heavy if it has this share of the weight so far. */
 #define HEAVY_SHARE 1e-4
+#define BATCH_ENTRIES 32
 
 struct aggregation {
 	struct scan *scan;
 	struct profile *profile;
 	enum grouping grouping;
-	struct index node_index, task_index, sample_index;
+	struct tree_index tree;
+	struct index task_index, sample_index;
 	double weight;
 
 	/* The epoch's tasks with what the grouping ignores cleared. */
@@ -37,7 +40,7 @@ static size_t answer_bytes(const struct aggregation *work)
 
 	return naming_bytes(&work->scan->naming) + ARRAY_BYTES(profile->nodes) +
 	       ARRAY_BYTES(profile->tasks) + ARRAY_BYTES(profile->samples) +
-	       INDEX_BYTES(work->node_index) + INDEX_BYTES(work->task_index) +
+	       INDEX_BYTES(work->tree.index) + INDEX_BYTES(work->task_index) +
 	       INDEX_BYTES(work->sample_index);
 }
 
@@ -112,14 +115,14 @@ static uint32_t add_node(struct aggregation *work, uint32_t parent, uint32_t fra
 {
 	struct profile_node node = { parent, frame };
 
-	return INDEX_ADD(work->node_index, work->profile->nodes, &node, sizeof(node));
+	return TREE_ADD(work->tree, work->profile->nodes, node);
 }
 
 /* Without room, only nodes that exist are followed. */
 static uint32_t map_node(struct aggregation *work, uint32_t stored, bool room)
 {
 	struct naming *naming = &work->scan->naming;
-	const struct stored_node *nodes = work->scan->dictionary->nodes.items;
+	const struct profile_node *nodes = work->scan->dictionary->nodes.items;
 	uint32_t at = PROFILE_NONE;
 
 	for (work->path.count = 0; stored >= NODE_FIRST && !work->node_of[stored];
@@ -139,8 +142,8 @@ static uint32_t map_node(struct aggregation *work, uint32_t stored, bool room)
 			struct profile_node node = { at, naming->links.items[chain.start + i] };
 
 			at = room ? add_node(work, node.parent, node.frame)
-				  : INDEX_FIND(work->node_index, work->profile->nodes, &node,
-					       sizeof(node));
+				  : tree_find(&work->tree, work->profile->nodes.items,
+					      work->profile->nodes.count, node);
 			if (at == INDEX_NONE)
 				return add_node(work, node.parent,
 						naming_marker(naming, MARKER_OMITTED));
@@ -177,72 +180,131 @@ static void add_sample(struct aggregation *work, const struct profile_sample *su
 	profile->samples.items[at].weight += sum->weight;
 }
 
-static int heaviest_first(const void *left, const void *right)
-{
-	const struct profile_sample *a = left, *b = right;
+/* Sums are ranked by the length of their weight in bits, which needs no comparing. */
+#define RANKS 65
 
-	return COMPARE(b->weight, a->weight) ?: COMPARE(a->node, b->node) ?: COMPARE(a->task, b->task);
+static unsigned rank_of(uint64_t weight)
+{
+	return weight ? __builtin_clzll(weight) : RANKS - 1;
 }
 
-static void carry_sums(struct aggregation *work, size_t start, size_t end, bool heavy)
+static void carry_sums(struct aggregation *work, const uint32_t *order, size_t count, bool heavy)
 {
 	struct scan *scan = work->scan;
+	const struct profile_sample *sums = work->sums.items;
 
-	if (start == end || !scan_may_go_on(scan))
+	if (!count || !scan_may_go_on(scan))
 		return;
 
 	AUTO_FREE bool *wanted = xcalloc(scan->dictionary->nodes.count, sizeof(*wanted));
 
-	for (size_t i = start; i < end; i++)
-		wanted[work->sums.items[i].node] = true;
+	for (size_t i = 0; i < count; i++)
+		wanted[sums[order[i]].node] = true;
 	naming_resolve(&scan->naming, wanted, scan->limit_bytes / 8 * (heavy ? 5 : 4));
-	for (size_t i = start; i < end && scan_may_go_on(scan); i++)
-		add_sample(work, &work->sums.items[i], heavy);
+	for (size_t i = 0; i < count && scan_may_go_on(scan); i++) {
+		uint32_t coming = sums[order[MIN(i + 8, count - 1)]].node;
+
+		__builtin_prefetch(&work->node_of[coming]);
+		__builtin_prefetch(&scan->dictionary->nodes.items[coming]);
+		add_sample(work, &sums[order[i]], heavy);
+	}
 }
 
 static void carry_over(struct aggregation *work)
 {
-	size_t heavy = 0;
+	AUTO_FREE uint32_t *order = xcalloc(work->sums.count, sizeof(*order));
+	size_t next[RANKS + 1] = { 0 };
 
 	index_reset(&work->sum_index);
-	ARRAY_SORT(work->sums, heaviest_first);
 	ARRAY_FOREACH (sum, work->sums)
-		work->weight += (double)sum->weight;
-	while (heavy < work->sums.count &&
-	       (double)work->sums.items[heavy].weight > work->weight * HEAVY_SHARE)
-		heavy++;
-	carry_sums(work, 0, heavy, true);
-	carry_sums(work, heavy, work->sums.count, false);
+		next[rank_of(sum->weight) + 1]++;
+	for (int rank = 0; rank < RANKS; rank++)
+		next[rank + 1] += next[rank];
+
+	size_t heavy = next[rank_of((uint64_t)MIN(work->weight * HEAVY_SHARE, 1e19))];
+
+	for (size_t i = 0; i < work->sums.count; i++)
+		order[next[rank_of(work->sums.items[i].weight)]++] = i;
+	carry_sums(work, order, heavy, true);
+	carry_sums(work, order + heavy, work->sums.count - heavy, false);
 	work->sums.count = 0;
+}
+
+/* Leaves the upper half of the pass's nodes to a later one. Returns where it ends now. */
+static uint32_t halve_pass(struct aggregation *work, uint32_t start, uint32_t end)
+{
+	size_t kept = 0;
+
+	end = start + (end - start) / 2;
+	ARRAY_FOREACH (sum, work->sums)
+		if (sum->node < end)
+			work->sums.items[kept++] = *sum;
+	work->sums.count = kept;
+	index_reset(&work->sum_index);
+	return end;
+}
+
+/* In batches, so that the cache misses of many entries overlap. */
+static void add_sums(struct aggregation *work, const struct profile_sample *batch, size_t count)
+{
+	const struct index *index = &work->sum_index;
+	const uint32_t *slots[BATCH_ENTRIES];
+
+	for (size_t i = 0; i < count && index->size; i++) {
+		slots[i] = index_first_slot(index, &batch[i], SAMPLE_KEY_BYTES);
+		__builtin_prefetch(slots[i]);
+	}
+	for (size_t i = 0; i < count && index->size; i++)
+		__builtin_prefetch(work->sums.items + MAX(*slots[i], 1) - 1);
+	for (size_t i = 0; i < count; i++) {
+		size_t before = work->sums.count;
+		uint32_t at = INDEX_ADD(work->sum_index, work->sums, &batch[i], SAMPLE_KEY_BYTES);
+
+		if (at != before) {
+			work->sums.items[at].count += batch[i].count;
+			work->sums.items[at].weight += batch[i].weight;
+		}
+	}
+}
+
+/* Sums the entries of a range of nodes, or of as much of it as fits. Returns where that ends. */
+static uint32_t sum_pass(struct aggregation *work, uint32_t start, uint32_t end)
+{
+	struct scan *scan = work->scan;
+	const struct entry *entry = &scan->reader.entry;
+	size_t most = scan->limit_bytes / 4 / sizeof(*work->sums.items), count = 0;
+	struct profile_sample batch[BATCH_ENTRIES];
+
+	while (scan_next(scan)) {
+		if (!start)
+			work->weight += (double)entry->weight;
+		if (entry->node < start || entry->node >= end)
+			continue;
+		batch[count++] =
+			(struct profile_sample){ find_group(work, entry->task), entry->node,
+						 entry->count, entry->weight };
+		if (count < BATCH_ENTRIES)
+			continue;
+		add_sums(work, batch, TAKE_OR(count, 0));
+		while (work->sums.count > most && end - start > 1)
+			end = halve_pass(work, start, end);
+	}
+	add_sums(work, batch, count);
+	return end;
 }
 
 static void aggregate_epoch(struct aggregation *work)
 {
 	struct scan *scan = work->scan;
-	const struct entry *entry = &scan->reader.entry;
-	size_t most_sums = scan->limit_bytes / 5 / sizeof(*work->sums.items);
-	struct profile_sample *sum = NULL;
+	uint32_t nodes = scan->dictionary->nodes.count;
 
 	work->group_of = xcalloc(scan->dictionary->tasks.count, sizeof(uint32_t));
 	work->task_of = xcalloc(scan->dictionary->tasks.count, sizeof(uint32_t));
-	work->node_of = xcalloc(scan->dictionary->nodes.count, sizeof(uint32_t));
-	while (scan_next(scan)) {
-		struct profile_sample key = { find_group(work, entry->task), entry->node };
-
-		/* A stack's seconds follow each other in a bucket. */
-		if (!sum || sum->node != key.node || sum->task != key.task) {
-			if (work->sums.count >= most_sums)
-				carry_over(work);
-
-			uint32_t at =
-				INDEX_ADD(work->sum_index, work->sums, &key, SAMPLE_KEY_BYTES);
-
-			sum = &work->sums.items[at];
-		}
-		sum->count += entry->count;
-		sum->weight += entry->weight;
+	work->node_of = xcalloc(nodes, sizeof(uint32_t));
+	for (uint32_t start = 0; start < nodes && !scan->error; scan_rewind(scan)) {
+		start = sum_pass(work, start, nodes);
+		carry_over(work);
 	}
-	carry_over(work);
 	work->groups.count = 0;
 	index_reset(&work->group_index);
 	free(work->group_of);
@@ -258,7 +320,7 @@ void aggregate(struct scan *scan, enum grouping grouping)
 
 	while (scan_next_epoch(scan))
 		aggregate_epoch(&work);
-	index_reset(&work.node_index);
+	index_reset(&work.tree.index);
 	index_reset(&work.task_index);
 	index_reset(&work.sample_index);
 	free(work.groups.items);

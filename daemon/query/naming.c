@@ -258,7 +258,7 @@ void naming_resolve(struct naming *naming, bool *wanted_nodes, size_t limit_byte
 		if (!wanted_nodes[i])
 			continue;
 
-		const struct stored_node *node = &dictionary->nodes.items[i];
+		const struct profile_node *node = &dictionary->nodes.items[i];
 		const struct stored_frame *frame = &dictionary->frames.items[node->frame];
 
 		wanted_nodes[node->parent] = true;

@@ -91,8 +91,7 @@ static bool fail_as_damaged(struct scan *scan)
 	return false;
 }
 
-/* With `counting`, gaps are added to the coverage. */
-static inline bool next_entry(struct scan *scan, bool counting)
+bool scan_next(struct scan *scan)
 {
 	const struct dictionary *dictionary = scan->dictionary;
 	const struct entry *entry = &scan->reader.entry;
@@ -114,9 +113,11 @@ static inline bool next_entry(struct scan *scan, bool counting)
 		    entry->time_s >= scan->coverage.until_s)
 			continue;
 		if (entry->task == TASK_GAP) {
-			scan->coverage.lost += counting ? entry->count : 0;
-			scan->coverage.thinned += counting ? entry->weight : 0;
-			if (counting && scan->with_gaps)
+			if (scan->rewound)
+				continue;
+			scan->coverage.lost += entry->count;
+			scan->coverage.thinned += entry->weight;
+			if (scan->with_gaps)
 				return true;
 			continue;
 		}
@@ -133,15 +134,11 @@ static inline bool next_entry(struct scan *scan, bool counting)
 	}
 }
 
-bool scan_next(struct scan *scan)
-{
-	return next_entry(scan, true);
-}
-
-static void rewind_epoch(struct scan *scan)
+void scan_rewind(struct scan *scan)
 {
 	scan->next = scan->epoch_start;
 	scan->reader = (struct bucket_reader){ 0 };
+	scan->rewound = true;
 }
 
 static bool chain_matches(struct scan *scan, struct chain chain, uint8_t *verdicts)
@@ -165,9 +162,9 @@ static void find_matches(struct scan *scan)
 	const struct dictionary *dictionary = scan->dictionary;
 	bool *flags = xcalloc(dictionary->nodes.count, sizeof(*flags));
 
-	while (next_entry(scan, false))
+	while (scan_next(scan))
 		flags[scan->reader.entry.node] = true;
-	rewind_epoch(scan);
+	scan_rewind(scan);
 	naming_resolve(&scan->naming, flags, scan->limit_bytes / 2);
 
 	AUTO_FREE uint8_t *verdicts = xcalloc(scan->naming.profile->frames.count, 1);
@@ -175,7 +172,7 @@ static void find_matches(struct scan *scan)
 	flags[NODE_WHOLE] = false;
 	flags[NODE_TRUNCATED] = !regexec(&scan->pattern, MARKER_TRUNCATED, 0, NULL, 0);
 	for (size_t i = NODE_FIRST; i < dictionary->nodes.count; i++) {
-		const struct stored_node *node = &dictionary->nodes.items[i];
+		const struct profile_node *node = &dictionary->nodes.items[i];
 
 		flags[i] = flags[i] &&
 			   (flags[node->parent] ||
@@ -202,9 +199,10 @@ bool scan_next_epoch(struct scan *scan)
 		return false;
 	scan->verdicts = xcalloc(scan->dictionary->tasks.count, 1);
 	naming_start_epoch(&scan->naming, scan->dictionary);
-	rewind_epoch(scan);
+	scan_rewind(scan);
 	if (scan->has_pattern)
 		find_matches(scan);
+	scan->rewound = false;
 	return !scan->error;
 }
 

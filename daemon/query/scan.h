@@ -33,6 +33,7 @@ struct scan {
 	bool *matches;			     /* by node; NULL lets all pass */
 	regex_t pattern;
 	bool has_pattern, large;
+	bool rewound; /* gaps are passed over, so that they count once */
 };
 
 /* scan_end() follows, even after an error. Frames go into the profile. */
@@ -40,6 +41,9 @@ void scan_begin(struct scan *scan, struct query *query, const struct selection *
 		bool finest, struct profile *profile);
 bool scan_next_epoch(struct scan *scan);
 bool scan_next(struct scan *scan);
+
+/* Goes back to the start of the epoch. */
+void scan_rewind(struct scan *scan);
 
 /* False after an error, or once the query is cancelled. */
 bool scan_may_go_on(struct scan *scan);

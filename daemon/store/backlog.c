@@ -6,6 +6,7 @@
 /* An epoch may take this much, and more the busier the host is. */
 #define EPOCH_BASE_BYTES (8 * MIB)
 #define EPOCH_BYTES_PER_HZ (16 * KIB)
+#define MAX_COUNTED 100 /* of the samples that one stands for */
 
 static int64_t boot_s(const struct backlog *backlog)
 {
@@ -277,7 +278,7 @@ void backlog_add(struct backlog *backlog, const struct stack *stack, struct stac
 		if (entry.node == INDEX_NONE)
 			entry.node = epoch_add_stack(backlog->epoch, stack, hash);
 	}
-	backlog->epoch_samples++;
+	backlog->epoch_samples += MIN(stack->count, MAX_COUNTED);
 	add_entry(backlog, stack->series, &entry);
 }
 

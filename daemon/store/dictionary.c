@@ -9,7 +9,7 @@ void dictionary_init(struct dictionary *dictionary)
 {
 	ARRAY_PUSH(dictionary->text, '\0');
 	for (int i = 0; i < NODE_FIRST; i++)
-		ARRAY_PUSH(dictionary->nodes, (struct stored_node){ UINT32_MAX, i });
+		ARRAY_PUSH(dictionary->nodes, (struct profile_node){ UINT32_MAX, i });
 	ARRAY_PUSH(dictionary->tasks, (struct stored_task){ 0 });
 }
 
@@ -162,7 +162,7 @@ int dictionary_unpack(struct dictionary *dictionary, int64_t epoch, const void *
 	}
 	for (uint32_t left = read_count(&in); left && !in.failed; left--) {
 		uint32_t id = dictionary->nodes.count;
-		struct stored_node node = { .parent = id - 1 - read_below(&in, id) };
+		struct profile_node node = { .parent = id - 1 - read_below(&in, id) };
 
 		node.frame = read_below(&in, dictionary->frames.count);
 		ARRAY_PUSH(dictionary->nodes, node);

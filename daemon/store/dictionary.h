@@ -25,10 +25,6 @@ struct stored_frame {
 	uint32_t name; /* 0 if the names layer is to be asked */
 };
 
-struct stored_node {
-	uint32_t parent, frame;
-};
-
 struct stored_task {
 	uint64_t key; /* not saved */
 	uint32_t pid, tid, uid;
@@ -39,7 +35,7 @@ struct dictionary {
 	ARRAY(char) text;
 	ARRAY(struct stored_binary) binaries;
 	ARRAY(struct stored_frame) frames;
-	ARRAY(struct stored_node) nodes;
+	ARRAY(struct profile_node) nodes;
 	ARRAY(struct stored_task) tasks;
 };
 

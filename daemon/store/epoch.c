@@ -48,7 +48,7 @@ void epoch_retire(struct epoch *epoch)
 {
 	index_reset(&epoch->binaries);
 	index_reset(&epoch->frames);
-	index_reset(&epoch->nodes);
+	index_reset(&epoch->nodes.index);
 	index_reset(&epoch->tasks);
 	index_reset(&epoch->mapping_index);
 	index_reset(&epoch->stack_index);
@@ -63,7 +63,7 @@ size_t epoch_memory_bytes(const struct epoch *epoch)
 	return dictionary_bytes(&epoch->dictionary) + ARRAY_BYTES(epoch->mappings) +
 	       ARRAY_BYTES(epoch->stacks) + ARRAY_BYTES(epoch->strings) +
 	       INDEX_BYTES(epoch->binaries) + INDEX_BYTES(epoch->frames) +
-	       INDEX_BYTES(epoch->nodes) + INDEX_BYTES(epoch->tasks) +
+	       INDEX_BYTES(epoch->nodes.index) + INDEX_BYTES(epoch->tasks) +
 	       INDEX_BYTES(epoch->mapping_index) + INDEX_BYTES(epoch->stack_index) +
 	       INDEX_BYTES(epoch->string_index);
 }
@@ -203,9 +203,9 @@ uint32_t epoch_add_stack(struct epoch *epoch, const struct stack *stack, struct 
 		if (i + 1 == depth || frame->binary != frame[1].binary)
 			binary = add_binary(epoch, frame->binary);
 
-		struct stored_node node = { known.node, add_frame(epoch, frame, binary) };
+		struct profile_node node = { known.node, add_frame(epoch, frame, binary) };
 
-		known.node = INDEX_ADD(epoch->nodes, epoch->dictionary.nodes, &node, sizeof(node));
+		known.node = TREE_ADD(epoch->nodes, epoch->dictionary.nodes, node);
 	}
 	INDEX_ADD(epoch->stack_index, epoch->stacks, &known, sizeof(hash));
 	return known.node;

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "daemon/store/dictionary.h"
-#include "daemon/store/index.h"
+#include "daemon/store/tree.h"
 
 /* 96 bits, so that two stacks never share one. */
 struct stack_hash {
@@ -38,7 +38,8 @@ struct epoch {
 	struct dictionary dictionary;
 	ARRAY(struct stored_mapping) mappings;
 
-	struct index binaries, frames, nodes, tasks, mapping_index, stack_index, string_index;
+	struct tree_index nodes;
+	struct index binaries, frames, tasks, mapping_index, stack_index, string_index;
 	ARRAY(struct known_stack) stacks;
 	ARRAY(struct known_string) strings;
 

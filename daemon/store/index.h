@@ -43,18 +43,25 @@ struct index {
 /* Random, so that a profiled program cannot choose addresses that collide. */
 extern uint64_t index_seed;
 
-__attribute__((always_inline)) static inline uint32_t *index_slot(const struct index *index,
-								  const void *items,
-								  size_t item_bytes,
-								  const void *key, size_t key_bytes)
-{
-	for (size_t at = XXH3_64bits_withSeed(key, key_bytes, index_seed);; at++) {
-		uint32_t *slot = &index->slots[at & (index->size - 1)];
+#define INDEX_INLINE __attribute__((always_inline)) static inline
 
-		if (!*slot ||
-		    !memcmp((const char *)items + (*slot - 1) * item_bytes, key, key_bytes))
-			return slot;
-	}
+/* Where the search for a key starts. */
+INDEX_INLINE uint32_t *index_first_slot(const struct index *index, const void *key,
+					size_t key_bytes)
+{
+	return &index->slots[XXH3_64bits_withSeed(key, key_bytes, index_seed) & (index->size - 1)];
+}
+
+/* The slot that has the key, or the empty one where it belongs. */
+INDEX_INLINE uint32_t *index_slot(const struct index *index, const void *items, size_t item_bytes,
+				  const void *key, size_t key_bytes)
+{
+	uint32_t *slot = index_first_slot(index, key, key_bytes);
+
+	while (*slot && memcmp((const char *)items + (*slot - 1) * item_bytes, key, key_bytes) != 0)
+		if (++slot == index->slots + index->size)
+			slot = index->slots;
+	return slot;
 }
 
 void index_rebuild(struct index *index, const void *items, size_t count, size_t item_bytes,

@@ -178,8 +178,7 @@ static void test_frame_spellings(void **state)
 	add_frames(&task, NULL, 0, true);
 	rig_restart();
 	expect_folded((struct profile_request){ { ALL_TIME } },
-		      "[truncated]! 1\n"
-		      "[truncated]!;f1;libfoo.so.1+0x1a2b0;[jit]+0x7f00_[j];bad\xef\xbf\xbd_[j];"
+		      "[truncated]! 1\n" "[truncated]!;f1;libfoo.so.1+0x1a2b0;[jit]+0x7f00_[j];bad\xef\xbf\xbd_[j];"
 		      "schedule_[k];[sleeping]! 1\n");
 }
 

@@ -75,7 +75,7 @@ static void test_format_is_pinned(void **state)
 	ARRAY_PUSH(dictionary.text, '\0');
 	ARRAY_PUSH(dictionary.binaries, (struct stored_binary){ 9, BINARY_JIT, 0, 1, 4, 5, 6 });
 	ARRAY_PUSH(dictionary.frames, (struct stored_frame){ 0x1234, 0, 1 });
-	ARRAY_PUSH(dictionary.nodes, (struct stored_node){ NODE_WHOLE, 0 });
+	ARRAY_PUSH(dictionary.nodes, (struct profile_node){ NODE_WHOLE, 0 });
 	ARRAY_PUSH(dictionary.tasks, (struct stored_task){ 0, 10, 11, 12, 1, 0, 1 });
 	dictionary_pack(&dictionary, 5, DICTIONARY_START, &chunk);
 	hex_encode(hex, chunk.items, chunk.count);

@@ -1,0 +1,244 @@
+/*
+ * Replays a made-up host into a real store, on a clock that runs as fast as the store can follow,
+ * then queries it. Prints one JSON object. history.py has the method.
+ */
+#include <malloc.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "daemon/query/query.h"
+#include "daemon/store/store.h"
+
+#define SERVICES 100
+#define THREADS 4
+#define BINARIES 50
+#define ADDRESSES 1000 /* in each binary */
+#define MAX_DEPTH 48
+#define FULL_RATE_S 4200
+
+struct call {
+	uint32_t caller, site;
+};
+
+static struct {
+	unsigned rate, stacks, processes, hours, thinning;
+	ARRAY(struct call) calls;
+	uint32_t *leaves;
+	struct task *tasks;
+	struct binary_id binaries[BINARIES];
+	char paths[BINARIES][32], cgroups[SERVICES][48];
+	uint64_t random;
+	_Atomic int64_t now_s;
+} host;
+
+static const struct series cpu = { .event = EVENT_CPU, .unit = UNIT_CPU };
+
+static uint32_t random_below(uint32_t limit)
+{
+	host.random = host.random * 6364136223846793005 + 1442695040888963407;
+	return (host.random >> 32) * limit >> 32;
+}
+
+static int64_t host_clock(clockid_t clock)
+{
+	return host.now_s * NS_PER_S;
+}
+
+/* A stack leaves an earlier one of its service a few frames from the end, and adds 1 to 7. */
+static void make_stacks(void)
+{
+	ARRAY_PUSH(host.calls, (struct call){ 0 });
+	host.leaves = xcalloc(host.stacks, sizeof(*host.leaves));
+	for (unsigned i = 0; i < host.stacks; i++) {
+		uint32_t at =
+			i < SERVICES
+				? 0
+				: host.leaves[i % SERVICES + random_below(i / SERVICES) * SERVICES];
+		unsigned fresh = i < SERVICES ? 16 : 1 + random_below(7);
+
+		for (unsigned back = 1 + random_below(4); back; back--)
+			at = host.calls.items[at].caller;
+		while (fresh--) {
+			ARRAY_PUSH(host.calls,
+				   (struct call){ at, random_below(BINARIES * ADDRESSES) });
+			at = host.calls.count - 1;
+		}
+		host.leaves[i] = at;
+	}
+}
+
+static void make_host(void)
+{
+	for (unsigned i = 0; i < BINARIES; i++) {
+		snprintf(host.paths[i], sizeof(host.paths[i]), "/opt/lib/lib%u.so", i);
+		host.binaries[i] = (struct binary_id){ .key = i + 1, .path = host.paths[i] };
+		snprintf(host.binaries[i].build_id, sizeof(host.binaries[i].build_id), "%040x",
+			 i + 1);
+	}
+	host.tasks = xcalloc(host.processes * THREADS, sizeof(*host.tasks));
+	for (unsigned i = 0; i < host.processes * THREADS; i++) {
+		unsigned service = i / THREADS % SERVICES;
+		struct task *task = &host.tasks[i];
+
+		*task = (struct task){ .pid = 1000 + i - i % THREADS,
+				       .tid = 1000 + i,
+				       .cgroup = host.cgroups[service],
+				       .key = i + 1 };
+		snprintf(host.cgroups[service], sizeof(*host.cgroups), "/system.slice/s%u.service",
+			 service);
+		snprintf(task->comm, sizeof(task->comm), "s%u", service);
+		strcpy(task->process_comm, task->comm);
+	}
+	make_stacks();
+}
+
+static struct stack make_sample(unsigned stack, unsigned count, struct frame *frames)
+{
+	unsigned process = stack % SERVICES + random_below(host.processes / SERVICES) * SERVICES;
+	size_t depth = 0;
+
+	for (uint32_t at = host.leaves[stack]; at && depth < MAX_DEPTH;
+	     at = host.calls.items[at].caller) {
+		uint32_t site = host.calls.items[at].site;
+
+		frames[depth++] = (struct frame){ &host.binaries[site / ADDRESSES],
+						  0x10000 + site % ADDRESSES * 61 };
+	}
+	return (struct stack){ .series = &cpu,
+			       .task = &host.tasks[process * THREADS + random_below(THREADS)],
+			       .time_ns = host.now_s * NS_PER_S,
+			       .count = count,
+			       .weight = count * (NS_PER_S / 49),
+			       .depth = depth,
+			       .frames = frames };
+}
+
+/* A tenth of the stacks get a third of the samples. */
+static unsigned pick_stack(void)
+{
+	return random_below(1 + random_below(host.stacks));
+}
+
+static void replay(struct store *store, int64_t end_s)
+{
+	struct frame frames[MAX_DEPTH];
+
+	for (; host.now_s < end_s; host.now_s++) {
+		unsigned count = end_s - host.now_s > FULL_RATE_S ? host.thinning : 1;
+
+		for (unsigned i = 0; i < host.rate / count; i++) {
+			struct stack sample = make_sample(pick_stack(), count, frames);
+
+			store_add(store, &sample);
+		}
+		if (host.now_s % (3 * count) == 0 && store_flush(store) < 0)
+			exit(EXIT_FAILURE);
+	}
+}
+
+/* The adding thread's CPU time for a stack that was seen before, without making the sample. */
+static double time_add_ns(struct store *store)
+{
+	enum {
+		BATCH = 500,
+		ROUNDS = 200
+	};
+	static struct frame frames[BATCH][MAX_DEPTH];
+	static struct stack samples[BATCH];
+	int64_t total_ns = 0;
+
+	for (int round = 0; round < ROUNDS; round++) {
+		for (int i = 0; i < BATCH; i++)
+			samples[i] = make_sample(pick_stack(), 1, frames[i]);
+		total_ns -= clock_ns(CLOCK_THREAD_CPUTIME_ID);
+		for (int i = 0; i < BATCH; i++)
+			store_add(store, &samples[i]);
+		total_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID);
+		if (round % 16 == 0)
+			store_flush(store);
+	}
+	return (double)total_ns / (BATCH * ROUNDS);
+}
+
+static void time_queries(struct store *store, const char *name, int64_t span_s, json_object *result)
+{
+	struct query query = { .store = store };
+	struct selection selection = { .since_s = host.now_s - span_s, .until_s = host.now_s + 1 };
+	json_object *figures = json_section(result, name), *reply;
+	struct profile *profile;
+	int64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	uint64_t count = 0, omitted = 0;
+
+	if (query_profile(&query, &(struct profile_request){ selection, GROUP_COMM }, &profile))
+		exit(EXIT_FAILURE);
+	json_set_int(figures, "profile_ns", clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns);
+	ARRAY_FOREACH (sample, profile->samples) {
+		uint32_t leaf = profile->nodes.items[sample->node].frame;
+
+		count += sample->count;
+		omitted += profile->frames.items[leaf].kind == FRAME_MARKER ? sample->count : 0;
+	}
+	json_set_int(figures, "samples", count);
+	json_set_int(figures, "omitted", omitted);
+	json_set_int(figures, "nodes", profile->nodes.count);
+	profile_free(profile);
+
+	start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	if (query_timeline(&query, &(struct timeline_request){ selection, .consumers = 3 }, &reply))
+		exit(EXIT_FAILURE);
+	json_set_int(figures, "timeline_ns", clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns);
+	json_object_put(reply);
+}
+
+static int64_t peak_rss_bytes(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_SELF, &usage);
+	return usage.ru_maxrss * KIB;
+}
+
+int main(int argc, char **argv)
+{
+	unsigned *numbers[] = { &host.rate, &host.stacks, &host.processes, &host.hours,
+				&host.thinning };
+
+	for (int i = 0; argc == 7 && i < 5; i++)
+		*numbers[i] = strtoul(argv[2 + i], NULL, 10);
+	if (host.stacks < SERVICES || host.processes < SERVICES || !host.thinning) {
+		fprintf(stderr, "usage: %s FOLDER RATE STACKS PROCESSES HOURS THINNING\n", argv[0]);
+		return 2;
+	}
+
+	struct config config = { .state_dir = argv[1],
+				 .retention_ns = NS_PER_S * 14 * 86400,
+				 .max_size_bytes = GIB,
+				 .max_memory_bytes = 256 * MIB };
+	CLEANUP(json_object_put) json_object *result = json_object_new_object();
+	int64_t end_s = time(NULL);
+
+	/* As in the daemon. */
+	mallopt(M_MMAP_THRESHOLD, 128 * KIB);
+	make_host();
+	host.now_s = end_s - host.hours * INT64_C(3600);
+
+	int64_t own_bytes = peak_rss_bytes();
+	struct store *store = store_open_with_clock(&config, host_clock);
+
+	if (!store)
+		return 1;
+	replay(store, end_s);
+	json_set_int(result, "end_s", end_s);
+	json_set_int(result, "writer_ns", store_cpu_ns(store));
+	json_set_int(result, "adding_rss_bytes", peak_rss_bytes() - own_bytes);
+	time_queries(store, "5m", 300, result);
+	time_queries(store, "all", host.hours * INT64_C(3600), result);
+	json_set_int(result, "querying_rss_bytes", peak_rss_bytes() - own_bytes);
+	host.now_s++;
+	json_set_double(result, "add_ns", time_add_ns(store));
+	store_status(store, result);
+	store_close(store);
+	puts(json_object_to_json_string(result));
+	return 0;
+}
