@@ -1,6 +1,8 @@
 # fuzz_NAME.c, a line each. Seeds are in corpus/NAME.
 fuzz_targets = [
   'config',
+  'bucket',
+  'cgroup',
   'chunk',
   'dwarf',
   'elf_facts',
