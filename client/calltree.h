@@ -100,6 +100,8 @@ struct tallies tally_stacks(const struct calltree *tree, uint32_t root);
 struct tallies tally_children(const struct calltree *tree, uint32_t root);
 struct tallies tally_callers(const struct calltree *tree, uint32_t root, uint32_t function);
 struct tallies tally_callees(const struct calltree *tree, uint32_t root, uint32_t function);
+/* Like tally_functions(), with time in the kernel charged to the named function that called it. */
+struct tallies tally_program_functions(const struct calltree *tree);
 void tallies_sort_by_total(struct tallies *tallies);
 
 static inline void tallies_cleanup(struct tallies *tallies)

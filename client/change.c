@@ -147,6 +147,11 @@ struct culprit change_culprit(const struct calltree *tree)
 			culprit.cause = next == TREE_NONE ? CAUSE_ITSELF : CAUSE_CALL;
 		}
 	}
+	/* A new outermost frame is a new kind of thread, and all of those start alike. */
+	if (culprit.cause == CAUSE_CALL && nodes[culprit.node].parent == group) {
+		thin = culprit.node;
+		best = 0;
+	}
 	/* Below here the base cannot show which call is new, and none above has proved to be. */
 	if (thin != TREE_NONE && best < 1 && change_is_clear(tree, nodes[thin].total) &&
 	    change_of(tree, nodes[thin].total) > growth[group] / 2) {

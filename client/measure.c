@@ -91,8 +91,7 @@ char *coverage_caveat(const struct coverage *coverage)
 	if (!coverage->thinned)
 		return coverage->lost ? TAKE(lost) : NULL;
 	return xasprintf(
-		"%s%sSampling was thinned to limit its cost: %s samples were left out, and "
-		"the others carry their weight.",
+		"%s%s%s samples were thinned out to limit the cost; others carry their weight.",
 		coverage->lost ? lost : "", coverage->lost ? " " : "",
 		count_format(coverage->thinned).text);
 }

@@ -39,6 +39,9 @@ int options_selectors(struct options *options, const char *prefix, struct select
 int options_window(struct options *options, const char *prefix, int64_t default_span_s,
 		   struct selection *selection);
 
+/* Adds an option to a line, quoted for the shell. Does nothing for a NULL value. */
+void option_describe(FILE *out, const char *name, const char *value);
+
 /* "--comm redis --pid 7", or "" if the selection takes every task. The caller frees it. */
 char *selection_describe(const struct selection *selection);
 

@@ -197,9 +197,11 @@ int options_window(struct options *options, const char *prefix, int64_t default_
 	return 0;
 }
 
-/* Quoted for the shell, since reports offer commands to paste. */
-static void option_describe(FILE *out, const char *name, const char *value)
+void option_describe(FILE *out, const char *name, const char *value)
 {
+	if (!value)
+		return;
+
 	bool plain = *value;
 
 	for (const char *c = value; *c; c++)
@@ -223,8 +225,7 @@ char *selection_describe(const struct selection *selection)
 		for (size_t j = 0; j < selector->count; j++)
 			option_describe(out, kinds[i].name, selector->values[j]);
 	}
-	if (selection->grep)
-		option_describe(out, "grep", selection->grep);
+	option_describe(out, "grep", selection->grep);
 	fclose(out);
 	return text;
 }

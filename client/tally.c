@@ -119,6 +119,26 @@ struct tallies tally_functions(const struct calltree *tree, uint32_t root)
 	return tally(tree, root, ITSELF, TREE_NONE);
 }
 
+struct tallies tally_program_functions(const struct calltree *tree)
+{
+	struct tallies rows = tally_functions(tree, TREE_TOP);
+	AUTO_FREE uint32_t *owners = xcalloc(tree->nodes.count, sizeof(*owners));
+	AUTO_FREE struct amount *own = xcalloc(tree->functions.count, sizeof(*own));
+
+	for (size_t i = 1; i < tree->nodes.count; i++) {
+		const struct tree_node *node = &tree->nodes.items[i];
+		const struct tree_function *function = node_function(tree, i);
+		bool in_program = function->kind == FRAME_USER || function->kind == FRAME_JIT;
+
+		owners[i] = in_program && function->named ? node->function : owners[node->parent];
+		amount_add(&own[owners[i] ?: node->function], node->self[SIDE_MAIN]);
+	}
+	ARRAY_FOREACH (row, rows)
+		row->self[SIDE_MAIN] = own[row->function];
+	ARRAY_SORT(rows, compare_self);
+	return rows;
+}
+
 struct tallies tally_callers(const struct calltree *tree, uint32_t root, uint32_t function)
 {
 	return tally(tree, root, CALLER, function);
@@ -169,12 +189,22 @@ static bool is_frame(const struct calltree *tree, uint32_t node)
 	return node != TREE_TOP && tree->nodes.items[node].parent != TREE_TOP;
 }
 
-/* The kernel's own callers and bare addresses would leave no room for the program's names. */
+static bool is_scheduler(const struct tree_function *function)
+{
+	return function->kind == FRAME_KERNEL && strstr(function->name, "schedule");
+}
+
+/*
+ * The kernel's own callers and bare addresses would leave no room for the program's names. Of a
+ * wait, the frame that called the scheduler stays, since it says what kind of wait it is.
+ */
 static bool is_filler(const struct tree_function *caller, const struct tree_function *shown)
 {
-	if (caller->kind == FRAME_KERNEL)
-		return shown->kind == FRAME_KERNEL || shown->kind == FRAME_MARKER;
-	return caller->kind != FRAME_MARKER && !caller->named;
+	if (caller->kind != FRAME_KERNEL)
+		return caller->kind != FRAME_MARKER && !caller->named;
+	if (shown->kind == FRAME_MARKER || is_scheduler(shown))
+		return is_scheduler(caller) || !strncmp(caller->name, "finish_task_switch", 18);
+	return shown->kind == FRAME_KERNEL;
 }
 
 char *stack_describe(const struct calltree *tree, uint32_t node, int columns)

@@ -43,7 +43,9 @@ prints one report and ends.
 
 The profile of a window, the last 5 minutes unless told. Formats: report, folded,
 pprof, html, speedscope, json. In the report, SELF is the share of time in a
-function itself and TOTAL includes what it calls.
+function itself and TOTAL includes what it calls. For waits and tracepoints, SELF
+goes to the innermost named function of the program. In a stack, "…" stands for
+kernel callers and unnamed frames; the other formats have them all.
 
 ## timeline
 

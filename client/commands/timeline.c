@@ -144,32 +144,47 @@ static void steps_write(const struct timeline *timeline, const struct output *ou
 	table_finish(&table, output);
 }
 
+/* One line however long, so that it pastes. */
+static void diff_suggest(const struct options *options, const struct spike *spike,
+			 const struct output *output)
+{
+	static const char *const repeated[] = { "event", "group-by" };
+	AUTO_FREE char *selectors = selection_describe(&options->selection);
+	AUTO_FREE char *line = NULL;
+	size_t bytes;
+	FILE *out = open_memstream(&line, &bytes);
+
+	fprintf(out, "profctl diff --since %s --until %s",
+		moment_format_word(spike->since_s, options->now_s).text,
+		moment_format_word(spike->until_s, options->now_s).text);
+	/* A few seconds hold too few samples to show what is normal. */
+	if (spike->until_s - spike->since_s < 60)
+		fputs(" --base 1m", out);
+	if (*selectors)
+		fprintf(out, " %s", selectors);
+	for (size_t i = 0; i < ARRAY_SIZE(repeated); i++)
+		option_describe(out, repeated[i], options_value(options, repeated[i]));
+	option_describe(out, "socket", options->socket);
+	fclose(out);
+	output_hanging(&(struct output){ output->file }, NULL, 2, "", line);
+}
+
 static void spikes_write(const struct timeline *timeline, const struct output *output)
 {
 	enum profile_unit unit = timeline->history.coverage.unit;
-	int64_t now_s = timeline->options->now_s;
-	AUTO_FREE char *selectors = selection_describe(&timeline->options->selection);
-	const char *event = timeline->options->selection.event;
 
 	fputc('\n', output->file);
 	if (!timeline->spike_count)
 		output_line(output, NULL, "No spike stands out.");
 	for (size_t i = 0; i < timeline->spike_count; i++) {
 		const struct spike *spike = &timeline->spikes[i];
-		struct output unwrapped = { output->file };
-		/* A few seconds hold too few samples to show what is normal. */
-		bool is_short = spike->until_s - spike->since_s < 60;
 
 		output_line(output, STYLE_BOLD,
 			    "Spike of %s: %s %s against the usual %s, led by %s",
 			    seconds_format(spike->until_s - spike->since_s).text,
 			    measure_rate_heading(unit), measure_rate(unit, spike->rate, false).text,
 			    measure_rate(unit, spike->usual_rate, false).text, spike->consumer);
-		output_line(&unwrapped, NULL, "  profctl diff --since %s --until %s%s%s%s%s%s",
-			    moment_format_word(spike->since_s, now_s).text,
-			    moment_format_word(spike->until_s, now_s).text,
-			    is_short ? " --base 1m" : "", *selectors ? " " : "", selectors,
-			    event ? " --event " : "", event ?: "");
+		diff_suggest(timeline->options, spike, output);
 	}
 }
 

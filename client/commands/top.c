@@ -43,7 +43,10 @@ static int window_choose(struct options *options, struct top *top)
 
 static int top_run(struct options *options)
 {
-	struct top top = { options, options->group_by, .root = TREE_NONE };
+	const char *event = options->selection.event;
+	/* By self, every wait is the same function. */
+	struct top top = { options, options->group_by, .root = TREE_NONE,
+			   .by_total = event && !strcmp(event, EVENT_OFF_CPU) };
 
 	if (window_choose(options, &top))
 		return EXIT_USAGE;

@@ -3,7 +3,9 @@
 
 #include "client/formats/formats.h"
 #include "client/table.h"
+#include "client/text.h"
 
+#define STACK_INDENT 8
 #define WORTH_A_NOTE 0.1 /* share of the samples */
 
 const char *group_heading(enum timeline_key group_by)
@@ -21,7 +23,6 @@ static void summary_write(const struct document *document, const struct output *
 	struct amount total = tree->nodes.items[TREE_TOP].total[SIDE_MAIN];
 	double seconds = tree->seconds[SIDE_MAIN];
 	AUTO_FREE char *window = window_describe(NULL, coverage, document->selectors[SIDE_MAIN]);
-	AUTO_FREE char *caveat = coverage_caveat(coverage);
 	struct quantity_text count = count_format(total.count);
 	struct quantity_text time = span_format(MIN(total.weight, INT64_MAX));
 
@@ -36,8 +37,6 @@ static void summary_write(const struct document *document, const struct output *
 	else
 		output_line(output, NULL, "%s events in %s samples",
 			    count_format(total.weight).text, count.text);
-	if (caveat)
-		output_line(output, STYLE_YELLOW, "%s", caveat);
 }
 
 static void groups_write(const struct calltree *tree, const struct tallies *groups, size_t limit,
@@ -88,23 +87,61 @@ static void functions_write(const struct calltree *tree, const struct tallies *f
 	table_finish(&table, output);
 }
 
-static void stacks_write(const struct calltree *tree, size_t limit, const struct output *output)
+/* Each takes up to that many lines of a terminal. */
+static void stacks_write(const struct calltree *tree, size_t limit, int lines,
+			 const struct output *output)
 {
 	CLEANUP(tallies) struct tallies stacks = tally_stacks(tree, TREE_TOP);
 	double whole = tree->nodes.items[TREE_TOP].total[SIDE_MAIN].weight;
-	struct table table = { { ">SHARE", "HOTTEST STACKS, INNERMOST FIRST" } };
+	int room =
+		output->columns ? lines * (output->columns - STACK_INDENT) - (lines - 1) * 25 : 160;
 
+	fputc('\n', output->file);
+	output_line(output, STYLE_BOLD, " SHARE  HOTTEST STACKS, INNERMOST FIRST");
 	for (size_t i = 0; i < MIN(stacks.count, limit); i++) {
 		const struct tally *row = &stacks.items[i];
-		const char *group = node_function(tree, node_group(tree, row->node))->name;
-		AUTO_FREE char *stack = stack_describe(
-			tree, row->node, (output->columns ?: 160) - 10 - strlen(group));
+		AUTO_FREE char *group =
+			text_fit(node_function(tree, node_group(tree, row->node))->name, 32);
+		AUTO_FREE char *stack =
+			stack_describe(tree, row->node, room - 2 - text_width(group));
 		AUTO_FREE char *line = xasprintf("%s: %s", group, stack);
+		AUTO_FREE char *share =
+			xasprintf("%6s", share_format(row->self[SIDE_MAIN].weight, whole).text);
 
-		table_add(&table, NULL, share_format(row->self[SIDE_MAIN].weight, whole).text,
-			  line);
+		output_hanging(output, NULL, STACK_INDENT, share, line);
 	}
-	table_finish(&table, output);
+}
+
+/* Whether the innermost frames say nothing: those of waits and of a tracepoint are all alike. */
+static bool ends_alike(const struct calltree *tree, const struct tallies *functions)
+{
+	enum profile_unit unit = tree->coverage[SIDE_MAIN].unit;
+	double whole = tree->nodes.items[TREE_TOP].total[SIDE_MAIN].weight;
+
+	return unit == UNIT_BLOCKED ||
+	       (unit == UNIT_EVENTS && functions->count &&
+		tree->functions.items[functions->items[0].function].kind == FRAME_KERNEL &&
+		functions->items[0].self[SIDE_MAIN].weight > 0.99 * whole);
+}
+
+/* "82.8% [sleeping], 17.2% [waiting for CPU]" */
+static void ends_write(const struct calltree *tree, const struct tallies *functions,
+		       const struct output *output)
+{
+	double whole = tree->nodes.items[TREE_TOP].total[SIDE_MAIN].weight;
+	AUTO_FREE char *line = xstrdup("");
+
+	for (size_t i = 0; i < MIN(functions->count, 3); i++) {
+		const struct tally *row = &functions->items[i];
+
+		if (row->self[SIDE_MAIN].weight)
+			free(TAKE_OR(
+				line,
+				xasprintf("%s%s%s %s", line, i ? ", " : "",
+					  share_format(row->self[SIDE_MAIN].weight, whole).text,
+					  tree->functions.items[row->function].name)));
+	}
+	output_line(output, NULL, "%s; SELF includes the kernel", line);
 }
 
 /* What is unknown about the stacks, where that is enough to mislead; else NULL. */
@@ -134,24 +171,26 @@ void report_write(const struct document *document, const struct output *output)
 	CLEANUP(tallies) struct tallies groups = tally_children(tree, TREE_TOP);
 	CLEANUP(tallies) struct tallies functions = tally_functions(tree, TREE_TOP);
 	AUTO_FREE char *gaps = gaps_describe(tree, &functions);
+	AUTO_FREE char *caveat = coverage_caveat(&tree->coverage[SIDE_MAIN]);
+	bool alike = ends_alike(tree, &functions);
 	/* The rest of a screen holds the summary, headings, notes and the prompt. */
-	size_t rows = CLAMP(output->rows ?: 40, 24, 50) - 10 - (gaps ? 2 : 0);
-	size_t group_rows = MIN(groups.count, rows / 4 + 1), stack_rows = rows / 5 + 1;
-	size_t function_rows = document->limit ?: rows - group_rows - stack_rows;
+	size_t rows = CLAMP(output->rows ?: 40, 24, 50) - 10 - 2 * !!gaps - !!caveat - alike;
+	size_t group_rows = MIN(groups.count, rows / 4 + 1), stack_rows = rows / (alike ? 2 : 3);
+	int lines = alike && output->columns && output->columns < 140 ? 2 : 1;
 
 	if (!groups.count)
 		return;
-	/* Waits and events end in the same few places, and it is their stacks that differ. */
-	if (tree->coverage[SIDE_MAIN].unit != UNIT_CPU) {
-		while (functions.count &&
-		       !functions.items[functions.count - 1].self[SIDE_MAIN].weight)
-			functions.count--;
-		stack_rows += function_rows - MIN(functions.count, function_rows);
-	}
 	summary_write(document, output);
+	if (caveat)
+		output_line(output, STYLE_YELLOW, "%s", caveat);
+	if (alike) {
+		ends_write(tree, &functions, output);
+		free(TAKE_OR(functions, tally_program_functions(tree)).items);
+	}
 	groups_write(tree, &groups, document->limit ?: rows / 4, output);
-	functions_write(tree, &functions, function_rows, output);
-	stacks_write(tree, document->limit ?: stack_rows, output);
+	functions_write(tree, &functions, document->limit ?: rows - group_rows - stack_rows,
+			output);
+	stacks_write(tree, document->limit ?: stack_rows / lines, lines, output);
 	if (gaps) {
 		fputc('\n', output->file);
 		output_line(output, STYLE_DIM, "%s", gaps);

@@ -24,11 +24,20 @@ static void append(int y, int *x, unsigned attributes, const char *text)
 static void title_draw(struct top *top)
 {
 	int64_t until_s = top->until_s ?: clock_ns(CLOCK_REALTIME) / NS_PER_S;
+	int64_t since_s = until_s - top->window_s;
+	const struct coverage *covered = top->tree ? &top->tree->coverage[SIDE_MAIN] : NULL;
+
+	/* The figures on screen are those of the last answer. */
+	if (covered && covered->since_s < covered->until_s) {
+		since_s = covered->since_s;
+		until_s = covered->until_s;
+	}
+
 	const char *state = top->until_s ? " PAUSED " : " LIVE ";
 	AUTO_FREE char *selectors = selection_describe(&top->options->selection);
-	AUTO_FREE char *window = xasprintf(
-		" %s (%s)  %s", moment_format_window(until_s - top->window_s, until_s).text,
-		seconds_format(top->window_s).text, selectors);
+	AUTO_FREE char *window =
+		xasprintf(" %s (%s)  %s", moment_format_window(since_s, until_s).text,
+			  seconds_format(until_s - since_s).text, selectors);
 	int x = 0;
 
 	append(0, &x, A_BOLD, "profctl top ");

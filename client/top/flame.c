@@ -49,20 +49,18 @@ static struct layout layout_make(struct top *top)
 	if (top->root == TREE_NONE)
 		return layout;
 
-	uint32_t cursor = top_node(top, place->cursor, TREE_NONE);
-	uint32_t nearest = 0;
+	AUTO_FREE bool *on_the_way = xcalloc(top->tree->nodes.count, sizeof(bool));
 
 	ARRAY_PUSH(layout.boxes, (struct box){ top_node(top, place->zoom, top->root), 0, 0, COLS });
 	for (size_t i = 0; i < layout.boxes.count; i++)
 		children_place(top->tree, layout.boxes.items[i], &layout);
 	/* A frame too narrow to draw passes the cursor to the nearest caller that is drawn. */
-	for (size_t i = layout.boxes.count; cursor != TREE_NONE && !nearest && i--;) {
-		for (uint32_t node = cursor;
-		     node != TREE_NONE && node >= layout.boxes.items[i].node;
-		     node = top->tree->nodes.items[node].parent)
-			nearest = node == layout.boxes.items[i].node ? i : nearest;
-	}
-	layout.chosen = nearest;
+	for (uint32_t node = top_node(top, place->cursor, TREE_NONE); node != TREE_NONE;
+	     node = top->tree->nodes.items[node].parent)
+		on_the_way[node] = true;
+	for (size_t i = 0; i < layout.boxes.count; i++)
+		if (on_the_way[layout.boxes.items[i].node])
+			layout.chosen = i;
 	return layout;
 }
 

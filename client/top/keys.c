@@ -151,6 +151,7 @@ static void window_resize(struct top *top, bool longer)
 static bool time_press(struct top *top, int key)
 {
 	int64_t shown_s = top->tree ? top->tree->coverage[SIDE_MAIN].until_s : 0;
+	int64_t newest_s = top->tree ? top->tree->coverage[SIDE_MAIN].history_until_s : 0;
 	int64_t until_s = top->until_s ?: (top->stale || !shown_s ? now_s() : shown_s);
 
 	switch (key) {
@@ -162,7 +163,8 @@ static bool time_press(struct top *top, int key)
 	case '[':
 	case ',':
 	case KEY_LEFT:
-		window_move(top, until_s - top->window_s);
+		/* A recording may have ended long ago. */
+		window_move(top, MIN(until_s - top->window_s, newest_s ?: INT64_MAX));
 		return true;
 	case ']':
 	case '.':

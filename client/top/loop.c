@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "client/progress.h"
 #include "client/top/top.h"
 #include "common/log.h"
 
@@ -107,6 +108,7 @@ int top_loop(struct top *top, struct connection *connection)
 	signals_catch();
 
 	SCREEN *screen = newterm(NULL, stdout, stdin);
+	int refusal = 0;
 
 	if (!screen) {
 		log_error("cannot drive a terminal of type '%s'; try TERM=xterm-256color, or "
@@ -129,7 +131,13 @@ int top_loop(struct top *top, struct connection *connection)
 		bool follows = !top->until_s || *top->problem;
 
 		if (top->stale || (follows && start_ns >= due_ns)) {
-			refresh_data(top, connection);
+			int error = refresh_data(top, connection);
+
+			/* Asking again would not help. */
+			if (!top->tree && (error == -EINVAL || error == -EACCES)) {
+				refusal = error;
+				break;
+			}
 
 			int64_t took_ns = clock_ns(CLOCK_MONOTONIC) - start_ns;
 			int64_t to_next_second_ns = NS_PER_S - clock_ns(CLOCK_REALTIME) % NS_PER_S;
@@ -147,5 +155,5 @@ int top_loop(struct top *top, struct connection *connection)
 		signal(ending_signal, SIG_DFL);
 		raise(ending_signal);
 	}
-	return EXIT_SUCCESS;
+	return progress_finish(connection, refusal);
 }

@@ -43,7 +43,7 @@ def test_timeline_then_diff_names_the_guilty_function(incident):
 
     window = json.loads(daemon.ctl(*command, "--format", "json").stdout)["window"]
     assert started_s - 1 <= window["since_s"] < window["until_s"] <= ended_s + 1.5
-    stacks = daemon.stacks(*command[1:], "--unit", "redis-server")
+    stacks = daemon.stacks(*command[1:5], "--unit", "redis-server")
     assert count(stacks, ";main;.*;keysCommand") > 0.7 * stacks.total()
 
 

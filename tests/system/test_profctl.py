@@ -80,6 +80,16 @@ def test_report(daemon):
     assert "60.0% is in truncated stacks; 'profctl binaries'" in report
 
 
+def test_waits_are_charged_to_the_program(tmp_path):
+    asleep = ["ksys_read_[k]", "pipe_read_[k]", "schedule_[k]", "__schedule_[k]", "[sleeping]"]
+    samples = [shop(ago(9), "read", *asleep, count=3), shop(ago(9), "[runnable]", count=1)]
+    with Scripted(tmp_path, samples, "off-cpu", "blocked") as daemon:
+        report = daemon.ctl("dump", "--event", "off-cpu").stdout
+    assert "75.0% [sleeping], 25.0% [runnable]" in report
+    assert re.search(r"75.0% +75.0% +app +read\n25.0% +100.0% +app +serve\n", report)
+    assert "[sleeping] < … < pipe_read_[k] < … < read < serve < main" in report
+
+
 def test_selectors_reach_the_daemon_as_it_takes_them(daemon):
     daemon.ctl("dump", "--pid", "7, 8\n9", "-p10", "--tid=11", "--user", "root", "--user", "1000",
                "--comm", "a b", "-u", "nginx", "--container", "containerd://3f4e", "--grep", "a",
