@@ -197,12 +197,14 @@ void visit_reopen(struct visit *visit, bool wants_dwarf)
 static void inspect_offered(struct visit *visit)
 {
 	const struct file *file = visit->job->file;
+	const char *build_id = visit->job->binary.build_id;
 	const struct file_facts *facts = &visit->own.facts;
 
 	files_inspect(visit->job->file, &visit->own);
 	/* It may have been rewritten in place since it was identified. */
-	if (*facts->build_id ? strcmp(facts->build_id, visit->job->binary.build_id) != 0
-			     : facts->bytes != file->bytes || facts->written_ns != file->written_ns)
+	if (*build_id && *facts->build_id
+		    ? strcmp(facts->build_id, build_id) != 0
+		    : facts->bytes != file->bytes || facts->written_ns != file->written_ns)
 		found_deinit(&visit->own);
 }
 

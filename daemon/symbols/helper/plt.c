@@ -268,6 +268,22 @@ static void read_relocations(struct plt *plt, Elf_Scn *section)
 			      : run + 1;
 }
 
+/* What %ebx holds. Some versions of mold point it elsewhere, as the PLT's first entry shows. */
+static uint64_t i386_got_address(Elf *elf)
+{
+	GElf_Shdr got, plt;
+
+	if (!section_find(elf, ".got.plt", &got) && !section_find(elf, ".got", &got))
+		return 0;
+	if (!section_find(elf, ".plt", &plt))
+		return got.sh_addr;
+	struct cursor code = image_at(elf, plt.sh_addr);
+	/* endbr32; push %ecx; lea (the GOT's second slot)(%ebx), %ecx */
+	if (!skip_bytes(&code, "\xf3\x0f\x1e\xfb\x51\x8d\x8b"))
+		return got.sh_addr;
+	return got.sh_addr + 4 - cursor_u32(&code);
+}
+
 void table_add_plt(struct table *table, Elf *elf)
 {
 	static const char *const names[] = { ".plt", ".plt.sec", ".plt.got", ".plt.bnd", ".iplt" };
@@ -279,8 +295,7 @@ void table_add_plt(struct table *table, Elf *elf)
 	if (plt.machine != EM_X86_64 && plt.machine != EM_386 && plt.machine != EM_AARCH64 &&
 	    plt.machine != EM_ARM)
 		return;
-	if (section_find(elf, ".got.plt", &header) || section_find(elf, ".got", &header))
-		plt.got_address = header.sh_addr;
+	plt.got_address = i386_got_address(elf);
 	plt.jump_relocations =
 		section_find(elf, ".rela.plt", &header) ?: section_find(elf, ".rel.plt", &header);
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
