@@ -30,3 +30,4 @@ foreach name : client_tests
        timeout: 300)
 endforeach
 executable('list_symbols', 'list_symbols.c', dependencies: daemon)
+executable('compare_libdwfl', 'compare_libdwfl.c', dependencies: daemon)

@@ -1,0 +1,104 @@
+"""The daemon counts right, keeps within its budget, and says why when it cannot start."""
+
+import re
+import shutil
+import signal
+import subprocess
+
+import pytest
+from harness import CHAIN, HZ, PROFD, assert_share, cc, count, wait_for
+
+
+def test_counts_agree_with_cpu_time(space):
+    space.shell(cc("chain.c", "-DCPU_MS=2000"))
+    daemon = space.profd()
+    space.run("./subject & ./subject; wait; sleep 0.5")
+    total = daemon.stacks().total() + daemon.status()["sampling"]["lost"]
+    assert total == pytest.approx(space.cpu_seconds() * HZ, rel=0.05)
+
+
+def test_only_the_cgroup_and_those_below_it_are_sampled(space):
+    space.shell(cc("chain.c", output="inside") + "; cp inside outside")
+    daemon = space.profd()
+    space.shell("./outside")
+    space.run("exec ./inside", below="a/b")
+    assert_share(daemon.stacks(), "^inside;")
+    assert not count(daemon.stacks(), "^outside;")
+
+
+def test_a_cgroup_that_is_made_anew(space):
+    space.shell(cc("chain.c", "-DCPU_MS=60000"))
+    service = space.cgroup / "service"
+    service.mkdir()
+    daemon = space.profd("--cgroup", service)
+    service.rmdir()
+    space.spawn("exec ./subject", below="service")
+    wait_for(lambda: count(daemon.stacks(), CHAIN) > 20, "samples of the new cgroup")
+
+
+@pytest.mark.sanitizers
+def test_kernel_frames_follow_user_frames(space):
+    space.shell(cc("libc.c", "-DWORK=poll_events"))
+    daemon = space.profd()
+    space.run("exec ./subject")
+    stacks = daemon.stacks(suffixes=True)
+    assert_share(stacks, r";main;poll_events;epoll_wait;.*sys_epoll_wait_\[k\]", 0.05)
+    assert not count(stacks, r"_\[k\];[^;]*[^\]](;|$)")
+
+
+def test_a_stop_saves_what_is_still_in_the_rings(space):
+    space.shell(cc("chain.c"))
+    daemon = space.profd(hz=49)
+    space.run("exec ./subject")
+    daemon.restart()
+    assert count(daemon.stacks(), CHAIN) >= 0.6 * 49 - 4
+
+
+def test_every_lost_sample_is_counted_and_reported(space):
+    space.shell(cc("chain.c", "-DCPU_MS=1500"))
+    daemon = space.profd()
+    daemon.process.send_signal(signal.SIGSTOP)
+    space.run("exec ./subject")
+    daemon.process.send_signal(signal.SIGCONT)
+    kept = daemon.stacks().total()
+    lost = daemon.status()["sampling"]["lost"]
+    assert lost > kept
+    assert kept + lost == pytest.approx(space.cpu_seconds() * HZ, rel=0.05)
+    report = daemon.ctl("dump")
+    assert re.search(r"\blost\b", report.stdout + report.stderr)
+
+
+def test_over_budget_it_samples_less_and_weights_stay_right(space):
+    space.shell(cc("chain.c", "-DCPU_MS=4000"))
+    daemon = space.profd("--cpu-budget", "0.01%", hz=1999)
+    space.run("exec ./subject")
+    total = daemon.stacks().total()
+    sampling = daemon.status()["sampling"]
+    assert sampling["thinned"] > total / 4
+    assert sampling["samples"] + sampling["thinned"] == total
+    assert total + sampling["lost"] == pytest.approx(space.cpu_seconds() * 1999, rel=0.1)
+
+
+@pytest.mark.sanitizers
+def test_several_workers(space):
+    space.shell(cc("chain.c"))
+    daemon = space.profd("--workers", "3")
+    space.run("./subject & ./subject; wait")
+    assert_share(daemon.stacks(), CHAIN)
+    assert daemon.status()["sampling"]["workers"] == 3
+
+
+def test_without_privilege(space):
+    shutil.copy(PROFD, space.folder)
+    done = subprocess.run([space.folder / "profd", *space.profd(start=False).command[1:]],
+                          user=65534, capture_output=True, text=True, timeout=20)
+    assert done.returncode == 1
+    assert re.search("not allowed to sample.*as root.*CAP_", done.stderr)
+
+
+@pytest.mark.parametrize("path, cause", [("/tmp", "not a cgroup v2"), ("/nowhere", "No such file")])
+def test_a_bad_cgroup(space, path, cause):
+    done = subprocess.run(space.profd("--cgroup", path, start=False).command,
+                          capture_output=True, text=True, timeout=20)
+    assert done.returncode != 0
+    assert cause in done.stderr and path in done.stderr

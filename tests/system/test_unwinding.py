@@ -1,0 +1,168 @@
+"""Programs whose stacks are known by construction, in every kind of code and layout."""
+
+import platform
+import random
+import re
+import struct
+from collections import Counter
+
+import pytest
+from harness import CHAIN, assert_share, cc, count
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="x86 programs")
+
+WHOLE = r"^subject;_start;[^;]+;[^;]+;main"
+SPIN = r";outer;inner;spin(;|$)"
+NO_CFI = "-fno-asynchronous-unwind-tables -fno-unwind-tables"
+RED = cc("library.c", "-shared -fPIC -DNAME=red", "red.so")
+SPLIT = ("objcopy --only-keep-debug --compress-debug-sections subject subject.debug;"
+         " strip -g subject; objcopy --add-gnu-debuglink=subject.debug subject")
+
+
+def work(name, flags="", source="stacks.c", **options):
+    return cc(source, f"-DWORK={name} {flags}", **options)
+
+
+def deep(frames, size, flags=""):
+    return cc("deep.c", f"-DDEPTH={frames} -DBYTES={size} {flags}")
+
+
+def profile(space, command="exec ./subject", **options):
+    daemon = space.profd()
+    space.run(command)
+    return daemon, daemon.stacks(**options)
+
+
+def case(name, build, pattern, *marks):
+    return pytest.param(build, pattern, id=name, marks=marks)
+
+
+BROAD = pytest.mark.sanitizers
+CASES = [
+    case("pie", cc("chain.c"), WHOLE + SPIN, BROAD),
+    case("non-pie", cc("chain.c", "-no-pie"), WHOLE + SPIN),
+    case("static", cc("chain.c", "-static"), WHOLE + SPIN),
+    case("gold", cc("chain.c", "-fuse-ld=gold"), WHOLE + SPIN),
+    case("lld", cc("chain.c", "-fuse-ld=lld", compiler="clang"), WHOLE + SPIN),
+    case("mold", cc("chain.c", "-fuse-ld=mold"), WHOLE + SPIN),
+    case("no-eh-frame-hdr", cc("chain.c", "-Wl,--no-eh-frame-hdr"), WHOLE + SPIN),
+    case("debug-frame", work("realigned", f"-g {NO_CFI}"), WHOLE + ";realigned" + SPIN),
+    case("debug-frame-apart", work("realigned", f"-g {NO_CFI}") + "; " + SPLIT,
+         WHOLE + ";realigned" + SPIN, BROAD),
+    case("realigned", work("realigned"), WHOLE + ";realigned" + SPIN),
+    case("cfa-in-rax", work("cfa_in_rax", source="assembly.c"), WHOLE + ";caller;cfa_in_rax"),
+    case("cfa-in-memory", work("cfa_in_memory", source="assembly.c"),
+         WHOLE + ";caller;cfa_in_memory"),
+    case("noreturn", cc("noreturn.c", "-fno-align-functions -fno-toplevel-reorder"),
+         WHOLE + ";last_call;never_returns" + SPIN),
+    case("libc-callback", work("sort", source="libc.c"), WHOLE + ";sort;.+;compare(;|$)"),
+    case("vdso", work("read_clock", source="libc.c"), WHOLE + ";read_clock(;|$)", BROAD),
+    case("plt", RED + "; " + cc("plt.c", "./red.so"), WHOLE + ";call_library(;|$)"),
+    case("plt-without-cfi", RED + "; " + cc("plt.c", "-fuse-ld=lld ./red.so"),
+         WHOLE + ";call_library(;|$)"),
+    case("prelinked", RED + " -Wl,-Ttext-segment=0x3000000000; " + cc("plt.c", "./red.so"),
+         WHOLE + ";call_library(;|$)"),
+    case("mapped-twice", RED + "; " + work("maps_twice"), WHOLE + ";maps_twice;entry;red(;|$)"),
+    case("signal", cc("signal.c"), WHOLE + ";interrupted;.+;handler" + SPIN, BROAD),
+    case("signal-anywhere", work("is_interrupted"), WHOLE + ";is_interrupted(;|$)"),
+    case("alternate-stack", cc("signal.c", "-DALTERNATE"),
+         r"^subject;\[truncated\];[^;]+;[^;]+;handler" + SPIN),
+    case("coroutine", work("switches", "-fno-omit-frame-pointer"),
+         r"^subject;(?!\[truncated\])[^;]+;coroutine" + SPIN),
+    case("i386", cc("chain.c", "-m32"), WHOLE + SPIN),
+    case("i386-syscall", work("poll_events", "-m32", "libc.c"), WHOLE + ";poll_events(;|$)", BROAD),
+    case("i386-signal", cc("signal.c", "-m32"), WHOLE + ";interrupted;.+;handler" + SPIN),
+    case("i386-signal-anywhere", work("is_interrupted", "-m32"), WHOLE + ";is_interrupted(;|$)"),
+    case("i386-coroutine", work("switches", "-m32 -fno-omit-frame-pointer"),
+         r"^subject;(?!\[truncated\])[^;]+;coroutine" + SPIN),
+    case("i386-no-cfi", cc("chain.c", f"-m32 {NO_CFI}"), WHOLE + SPIN),
+    case("assembly", work("no_cfi", source="assembly.c"), WHOLE + ";caller;no_cfi(;|$)"),
+    case("no-cfi", cc("chain.c", NO_CFI), WHOLE + SPIN, BROAD),
+    case("no-cfi-realigned", work("realigned", NO_CFI), WHOLE + ";realigned" + SPIN),
+    case("no-cfi-endless", work("runs_forever", f"{NO_CFI} -fno-omit-frame-pointer"),
+         WHOLE + ";runs_forever;spin(;|$)"),
+    case("musl", cc("chain.c", compiler="musl-gcc"), r"^subject;_start;[^;]+;main" + SPIN),
+    case("musl-thread", cc("lifecycle.c", "-DSTART=main_thread_exits", compiler="musl-gcc"),
+         r"^subject;(?!\[truncated\])[^;]+;[^;]+;worker" + SPIN),
+    case("musl-signal", cc("signal.c", "-static", compiler="musl-gcc"),
+         r";main;interrupted;raise;[^;]+;[^;]+;handler" + SPIN),
+    case("1500-frames", deep(1500, 8), WHOLE + "(;descend){1500}" + SPIN),
+    case("past-the-copy", deep(200, 1000), r"^subject;\[truncated\](;descend){40,70}" + SPIN),
+    case("past-the-copy-by-chain", deep(100, 2000, "-fno-omit-frame-pointer"),
+         ";main(;descend){100}" + SPIN, BROAD),
+]
+
+
+@pytest.mark.parametrize("build, pattern", CASES)
+def test_known_stack(space, build, pattern):
+    space.shell(build)
+    assert_share(profile(space)[1], pattern, 0.93)
+
+
+def test_generated_code_never_loses_a_caller(space):
+    space.shell(work("generates", "-fno-omit-frame-pointer"))
+    _, stacks = profile(space, suffixes=True)
+    in_jit = Counter({stack: n for stack, n in stacks.items() if "_[j]" in stack})
+    assert in_jit.total() > stacks.total() / 3
+    assert_share(in_jit, WHOLE + r";generates;[^;]+_\[j\](;callback)?(;[^;]+_\[k\])*$", 1)
+
+
+def test_go_stripped(space):
+    space.shell("GOCACHE=/tmp/profd-go-cache go build -ldflags='-s -w' -o subject $SRC/chain.go")
+    _, stacks = profile(space)
+    assert_share(stacks, r"^subject;runtime\.goexit;runtime\.main;main\.main;main\.outer", 0.85)
+    assert count(stacks, r"\[truncated\]") <= 0.03 * stacks.total()
+
+
+def test_through_cgo(space):
+    space.shell("GOCACHE=/tmp/profd-go-cache go build -o subject $SRC/cgo.go")
+    assert_share(profile(space)[1], r"^subject;runtime\.goexit[^;]*;runtime\.main;main\.main;"
+                 r"main\.outer;.*;runtime\.asmcgocall[^;]*;(.*;)?c_outer;c_spin", 0.85)
+
+
+def test_no_section_headers(space):
+    space.shell(work("realigned", "-rdynamic"))
+    with (space.folder / "subject").open("r+b") as file:
+        file.seek(0x28)
+        file.write(bytes(8))
+        file.seek(0x3c)
+        file.write(bytes(4))
+    _, stacks = profile(space)
+    assert_share(stacks, r"^subject;(?!\[truncated\])([^;]+;){7}[^;]+(;|$)")
+
+
+def test_another_architecture_still_names_its_leaf(space):
+    space.shell(RED + "; " + work("maps_by_hand") + "; " + cc("chain.c", output="other"))
+    offset = space.shell("nm red.so | awk '$3 == \"red\" { print $1 }'").strip()
+    with (space.folder / "red.so").open("r+b") as file:
+        file.seek(18)
+        file.write(struct.pack("<H", 243))
+    daemon, stacks = profile(space, f"OFFSET={offset} ./subject; ./other")
+    assert count(stacks, r"^subject;\[truncated\];red(;|$)") > 0.4 * stacks.total()
+    assert count(stacks, "^other;_start;.*" + CHAIN) > 0.4 * stacks.total()
+    assert daemon.status()["stacks"]["ends"]["other_architecture"] > 100
+
+
+@pytest.mark.sanitizers
+def test_damaged_tables_end_only_their_own_stacks(space):
+    space.shell(cc("chain.c", "-DCPU_MS=60 -Wl,--build-id=none", "sound"))
+    fields = re.search(r" \.eh_frame +\w+ +\w+ (\w+) (\w+)", space.shell("readelf -SW sound"))
+    offset, size = (int(field, 16) for field in fields.groups())
+    seeded = random.Random(3)
+    for number in range(12):
+        image = bytearray((space.folder / "sound").read_bytes())
+        for _ in range(1 + number * 4):
+            image[offset + seeded.randrange(size)] = seeded.randrange(256)
+        (space.folder / f"bad{number}").write_bytes(image)
+    _, stacks = profile(space, "chmod +x bad*; for p in bad*; do ./$p; ./sound; done")
+    for comm, pattern in ("bad", r";spin(;|$)"), ("sound", "^sound;_start;.*" + CHAIN):
+        assert_share(Counter({s: n for s, n in stacks.items() if s.startswith(comm)}), pattern, 0.8)
+
+
+def test_status_says_why_stacks_ended(space):
+    space.shell(deep(200, 1000) + "; " + cc("chain.c", output="other"))
+    daemon, stacks = profile(space, "./subject; ./other")
+    status = daemon.status()["stacks"]
+    assert status["truncated"] == count(stacks, r"\[truncated\]")
+    assert status["whole"] + status["truncated"] == stacks.total()
+    assert status["ends"]["deeper_than_copy"] > 0.9 * status["truncated"] > 100
