@@ -270,7 +270,10 @@ static enum walk_end walk_frames(struct walk *walk)
 		if (walk->search.effort > MAX_EFFORT)
 			return END_TOO_SLOW;
 		walk->is_return = !rule->is_signal_frame;
-		walk->needs_check = rule->is_inferred && walk->is_return;
+		/* A frame pointer gives the return address, but only a guess at the stack pointer.
+		 */
+		bool used_guess = walk->sp_is_loose && !rule->keeps_chain;
+		walk->needs_check = (rule->is_inferred || used_guess) && walk->is_return;
 		walk->sp_is_loose =
 			rule->is_inferred && rule->cfa_register == walk->search.arch->fp;
 	}

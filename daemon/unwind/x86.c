@@ -252,7 +252,7 @@ static struct rule go_rule(const struct arch *arch, struct go_row row, struct si
 	bool has_fp = word == 8 && row.frame_bytes;
 
 	if (row.is_root || (row.starts_stack && site.is_return))
-		return (struct rule){ RULE_ROOT };
+		return (struct rule){ RULE_ROOT, .is_planted = row.is_root };
 	struct rule rule = rule_offsets(arch->sp, row.frame_bytes + word, arch->pc);
 	rule_save(&rule, arch->pc, -word);
 	if (has_fp)

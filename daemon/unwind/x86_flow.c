@@ -24,6 +24,9 @@ struct path {
 	struct value highest_call;  /* the stack pointer at a call */
 	bool has_called;
 	unsigned last_opcode;
+	/* A function that realigns its stack keeps its CFA in its frame, and loads it to return. */
+	int8_t loaded_from[16]; /* for each register, an offset to the frame pointer, or 0 */
+	int8_t cfa_slot;
 };
 
 enum event {
@@ -68,6 +71,9 @@ static void assign(struct path *path, int number, struct value value)
 		path->sp = plus(value, 0);
 	else if (number == X86_BP)
 		path->fp = value;
+	else if (number >= 0 && value.is_loaded && value.base == BASE_FP &&
+		 value.offset == (int8_t)value.offset)
+		path->loaded_from[number] = value.offset;
 }
 
 static struct value address_of(const struct path *path, const struct x86_instruction *instruction)
@@ -159,6 +165,9 @@ static void track_stack(struct path *path, const struct x86_instruction *instruc
 	case 0x8b:
 		return move(path, instruction);
 	case 0x8d: /* lea */
+		if (instruction->reg == X86_SP && instruction->base >= 0 &&
+		    instruction->displacement == -word)
+			path->cfa_slot = path->loaded_from[instruction->base];
 		return assign(path, instruction->reg, address_of(path, instruction));
 	case 0x81:
 	case 0x83:
@@ -297,6 +306,12 @@ static struct rule rule_for(const struct arch *arch, struct value place, struct 
 /* After a call that never returns comes another function, which gives back no more than it took. */
 static struct rule rule_at_exit(const struct arch *arch, const struct path *path)
 {
+	if (path->cfa_slot && equal(path->fp, (struct value){ BASE_FP, true })) {
+		struct rule rule = arch->frame_rule;
+
+		rule_save(&rule, arch->sp, path->cfa_slot - rule.cfa_offset);
+		return rule;
+	}
 	if (path->has_called && path->sp.base == path->highest_call.base &&
 	    path->sp.offset <= path->highest_call.offset)
 		return (struct rule){ RULE_NONE };

@@ -8,11 +8,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from harness import Daemon, Workspace, workspace  # noqa: E402
+from harness import BUILD, Daemon, Workspace, cc, workspace  # noqa: E402
 from workloads import STEADY, WORKLOADS, prepare  # noqa: E402
 
-__all__ = ["Daemon", "Perf", "STEADY", "WORKLOADS", "Workspace", "folder_bytes", "prepare",
-           "system_profd", "table", "workspace"]
+__all__ = ["BUILD", "Daemon", "Perf", "STEADY", "WORKLOADS", "Workspace", "cc", "folder_bytes",
+           "prepare", "system_profd", "table", "workspace"]
 
 
 class Perf:

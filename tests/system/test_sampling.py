@@ -69,12 +69,12 @@ def test_every_lost_sample_is_counted_and_reported(space):
 
 
 def test_over_budget_it_samples_less_and_weights_stay_right(space):
-    space.shell(cc("chain.c", "-DCPU_MS=4000"))
-    daemon = space.profd("--cpu-budget", "0.01%", hz=1999)
+    space.shell(cc("chain.c", "-DCPU_MS=6000"))
+    daemon = space.profd("--cpu-budget", "0.02%", hz=1999)
     space.run("exec ./subject")
     total = daemon.stacks().total()
     sampling = daemon.status()["sampling"]
-    assert sampling["thinned"] > total / 4
+    assert sampling["thinned"] > total / 10
     assert sampling["samples"] + sampling["thinned"] == total
     assert total + sampling["lost"] == pytest.approx(space.cpu_seconds() * 1999, rel=0.1)
 

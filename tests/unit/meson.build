@@ -2,7 +2,11 @@
 daemon_tests = [
   'config',
   'quantity',
+  'capture',
+  'cfi',
   'errand',
+  'processes',
+  'x86',
   'symbol_table',
   'symbol_helper',
   'query',
@@ -31,3 +35,4 @@ foreach name : client_tests
 endforeach
 executable('list_symbols', 'list_symbols.c', dependencies: daemon)
 executable('compare_libdwfl', 'compare_libdwfl.c', dependencies: daemon)
+executable('compare_inference', 'compare_inference.c', dependencies: daemon)

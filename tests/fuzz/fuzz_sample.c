@@ -1,0 +1,27 @@
+/* A sample record with every field, and a line of a process's maps. */
+#include <string.h>
+
+#include "daemon/capture/sampler.h"
+#include "daemon/process/procfs.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct perf_event_attr attr;
+	struct sample sample, copy;
+
+	if (size < sizeof(struct perf_event_header) || size > UINT16_MAX)
+		return 0;
+	AUTO_FREE char *line = strndup((const char *)data, size);
+	mapping_put(procfs_parse_mapping(line, 0));
+
+	AUTO_FREE struct perf_event_header *record = xmemdup(data, size);
+	record->size = size;
+	source_attr_init(&attr);
+	attr.sample_type |=
+		record->misc & (PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK | PERF_SAMPLE_PERIOD);
+	if (!sample_decode(&sample, &attr, record))
+		return 0;
+	AUTO_FREE void *payload = xmalloc(sample_payload_bytes(&sample) + 1);
+	sample_copy(&copy, &sample, payload);
+	return 0;
+}
