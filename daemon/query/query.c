@@ -1,17 +1,9 @@
-/* Profiles, and the two summaries that are read off one: binaries and the share of named frames. */
+/* Profiles, and the list of binaries that is read off one. */
 #include "daemon/query/query.h"
-
-#include <pthread.h>
 
 #include "common/wire.h"
 #include "daemon/query/aggregate.h"
 #include "daemon/symbols/symbols.h"
-
-#define STATUS_WINDOW_S 300
-#define STATUS_NAMES_WAIT_NS (200 * NS_PER_MS)
-
-/* The figures for status last this many times as long as they took to work out. */
-#define STATUS_REUSE 50
 
 /* Drops the items whose number is 0, and makes the others' numbers their new positions. */
 #define KEEP_USED(array, numbers)                                                                  \
@@ -162,63 +154,4 @@ int query_binaries(struct query *query, const struct selection *selection, json_
 	}
 	scan_deinit(&scan);
 	return error;
-}
-
-struct frame_counts {
-	uint64_t named, unnamed;
-};
-
-static struct frame_counts count_frames(struct query *query)
-{
-	CLEANUP(profile_free) struct profile *profile = profile_new();
-	int64_t now_s = store_now_s(query->store);
-	struct selection selection = { .since_s = MAX(now_s - STATUS_WINDOW_S, 0),
-				       .until_s = now_s + 1 };
-	struct frame_counts counts = { 0 };
-	struct scan scan;
-
-	scan_begin(&scan, query, &selection, false, profile);
-	scan.naming.deadline_ns = clock_ns(CLOCK_MONOTONIC) + STATUS_NAMES_WAIT_NS;
-	aggregate(&scan, GROUP_UNIT);
-	scan_end(&scan);
-	scan_deinit(&scan);
-
-	AUTO_FREE uint64_t *passing = xcalloc(profile->nodes.count, sizeof(*passing));
-
-	ARRAY_FOREACH (sample, profile->samples)
-		passing[sample->node] += sample->count;
-	for (size_t i = profile->nodes.count; i-- > 0;) {
-		const struct profile_node *node = &profile->nodes.items[i];
-		const struct profile_frame *frame = &profile->frames.items[node->frame];
-
-		if (node->parent != PROFILE_NONE)
-			passing[node->parent] += passing[i];
-		if (frame->kind != FRAME_MARKER)
-			*(frame->named ? &counts.named : &counts.unnamed) += passing[i];
-	}
-	return counts;
-}
-
-void query_status(struct query *query, json_object *status)
-{
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	static struct frame_counts counts;
-	static const struct store *counted;
-	static int64_t stale_ns;
-	json_object *section = json_section(status, "frames");
-
-	pthread_mutex_lock(&lock);
-	if (counted != query->store || clock_ns(CLOCK_MONOTONIC) >= stale_ns) {
-		int64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-		/* Others will be given these figures, so one client's leaving must not cut them. */
-		struct query own = { .store = query->store, .symbols = query->symbols };
-
-		counts = count_frames(&own);
-		cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
-		counted = counts.named || counts.unnamed ? query->store : NULL;
-		stale_ns = clock_ns(CLOCK_MONOTONIC) + STATUS_REUSE * cpu_ns;
-	}
-	json_set_int(section, "named", counts.named);
-	json_set_int(section, "unnamed", counts.unnamed);
-	pthread_mutex_unlock(&lock);
 }

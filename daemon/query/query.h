@@ -13,7 +13,7 @@
 
 struct query {
 	struct store *store;
-	struct symbols *symbols;
+	struct symbols *symbols;      /* NULL leaves ELF frames unnamed */
 	const atomic_bool *cancelled; /* once set, the query ends soon with -ECANCELED */
 	char error[256];	      /* for the user, when a call fails */
 };

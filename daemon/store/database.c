@@ -71,10 +71,13 @@ static struct database *database_new(const char *path, int flags)
 	return database;
 }
 
-/* Read without SQLite, which would make its own files beside this one. */
+/*
+ * Read without SQLite, which would make its own files beside this one. A missing file is created
+ * here, closed to others, and those files then get the same mode.
+ */
 static int64_t header_version(const char *path)
 {
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
 	struct {
 		char magic[60];
 		uint32_t user_version;
@@ -170,11 +173,21 @@ int database_set_aside(const char *path)
 	AUTO_FREE char *wal_index = xasprintf("%s-shm", path);
 
 	/* The WAL goes first, so that it can never be applied to the next database. */
-	if ((rename(wal, wal_aside) < 0 && errno != ENOENT) || rename(path, aside) < 0)
+	if (rename(wal, wal_aside) < 0 && errno != ENOENT)
 		return -errno;
 	unlink(wal_index);
+	if (rename(path, aside) < 0)
+		return -errno;
 	log_warning("%s is damaged; it is kept as %s and a new one takes its place", path, aside);
 	return 0;
+}
+
+bool database_moved(struct database *database)
+{
+	int moved = 0;
+
+	sqlite3_file_control(database->handle, "main", SQLITE_FCNTL_HAS_MOVED, &moved);
+	return moved;
 }
 
 void database_begin(struct database *database)

@@ -54,6 +54,9 @@ DEFINE_CLEANUP(struct database *, database_close)
 /* Renames a damaged file, to which no connection may be open, to PATH.damaged-N, and logs it. */
 int database_set_aside(const char *path);
 
+/* Whether someone has deleted or replaced the file. */
+bool database_moved(struct database *database);
+
 void database_begin(struct database *database);
 
 /* Commits, or rolls back after an error. Returns that error and clears it. */

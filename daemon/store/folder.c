@@ -9,6 +9,8 @@
 #include "daemon/store/internal.h"
 #include "daemon/store/schema.h"
 
+#define NAMES_FILE "names.db"
+
 DEFINE_CLEANUP(DIR *, closedir)
 
 static int make_folder(const char *path)
@@ -26,6 +28,45 @@ static int make_folder(const char *path)
 	return mkdir(path, 0700) < 0 && errno != EEXIST ? -1 : 0;
 }
 
+static bool is_ours(const char *name)
+{
+	return !strncmp(name, SCHEMA_FILE, strlen(SCHEMA_FILE)) ||
+	       !strncmp(name, NAMES_FILE, strlen(NAMES_FILE));
+}
+
+/*
+ * A folder that is open to others is closed, unless it serves them too, as /tmp or a home folder
+ * does. Then only our files are closed, so they must really be ours.
+ */
+static bool close_to_others(const char *path, int fd, mode_t mode)
+{
+	CLEANUP(closedir) DIR *folder = opendir(path);
+	bool shared = mode & S_ISVTX;
+	struct stat status;
+
+	for (struct dirent *file; folder && (file = readdir(folder));) {
+		const char *name = file->d_name;
+
+		if (!is_ours(name)) {
+			shared |= strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
+				  strcmp(name, "lost+found") != 0;
+		} else if ((mode & 022) && fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+			   status.st_uid != geteuid()) {
+			log_error("%s/%s belongs to another user. Give profd a folder of its own "
+				  "with "
+				  "--state-dir",
+				  path, name);
+			return false;
+		}
+	}
+	if (shared || fchmod(fd, 0700) < 0)
+		log_warning(
+			"the state folder %s is open to other users. profd's files in it are not, "
+			"but a folder of its own would be safer",
+			path);
+	return true;
+}
+
 int folder_lock(const char *path)
 {
 	AUTO_CLOSE int fd =
@@ -37,13 +78,6 @@ int folder_lock(const char *path)
 			"cannot use %s as the state folder: %m. Choose one that profd may write to "
 			"with --state-dir",
 			path);
-		return -1;
-	}
-	/* Closing such a folder to others would break everyone else who uses it. */
-	if (status.st_mode & S_ISVTX) {
-		log_error("%s is shared with other users. Give profd a folder of its own, as in "
-			  "--state-dir %s/profd",
-			  path, path);
 		return -1;
 	}
 	if (flock(fd, LOCK_EX | LOCK_NB) < 0) {
@@ -58,13 +92,8 @@ int folder_lock(const char *path)
 				  path);
 		return -1;
 	}
-	if ((status.st_mode & 077) && fchmod(fd, 0700) < 0) {
-		log_error("cannot close the state folder %s to other users: %m. Make profd's user "
-			  "its "
-			  "owner, or choose another with --state-dir",
-			  path);
+	if ((status.st_mode & 077) && !close_to_others(path, fd, status.st_mode))
 		return -1;
-	}
 	return TAKE_FD(fd);
 }
 
@@ -86,7 +115,7 @@ struct folder_usage folder_usage(const struct store *store)
 		    !S_ISREG(status.st_mode))
 			continue;
 		usage.total_bytes += status.st_size;
-		if (belongs_to(file->d_name, "names.db"))
+		if (belongs_to(file->d_name, NAMES_FILE))
 			usage.names_bytes += status.st_size;
 		else if (!belongs_to(file->d_name, SCHEMA_FILE))
 			usage.other_bytes += status.st_size;

@@ -153,7 +153,7 @@ static char *describe_problem(const struct store *store, const struct folder_usa
 		return xasprintf("The disk that holds %s is full. New samples wait in memory until "
 				 "there is room; free some space.",
 				 folder);
-	if (store->damaged)
+	if (store->damaged && (!store->error || store->error == -EBADMSG))
 		return xasprintf("%s is damaged and is being set aside.", store->path);
 	if (store->error)
 		return xasprintf("Cannot save to %s: %s. New samples wait in memory.", store->path,

@@ -1,5 +1,5 @@
 /* The one thread that writes to the database. It sleeps unless something is due. */
-#include <malloc.h>
+
 #include <signal.h>
 
 #include "common/log.h"
@@ -14,6 +14,9 @@
 
 /* What the WAL and its index take between two checkpoints. */
 #define WAL_BYTES (320 * KIB)
+
+/* A disk that damages every file must not be filled with them. */
+#define MAX_SET_ASIDE 10
 
 /* Upkeep makes way for saving after this long. */
 #define UPKEEP_SLICE_NS NS_PER_S
@@ -89,6 +92,8 @@ static int set_aside(struct store *store)
 	database_close(spare);
 	if (busy)
 		return -EBADMSG;
+	if (store->set_aside == MAX_SET_ASIDE)
+		return -EIO;
 	database_close(TAKE(store->database));
 
 	int error = database_set_aside(store->path);
@@ -264,7 +269,7 @@ static int64_t epoch_end_boot_s(const struct store *store)
 	return store->backlog.epoch_boot_s + CLAMP(retention_s(store) / 4, 1, DAY_S);
 }
 
-/* As keep_up(). */
+/* As keep_up(). A file that was deleted under us is replaced as a damaged one is. */
 static int do_round(struct store *store, bool damaged, bool last, int64_t *next_boot_s)
 {
 	int error = damaged ? set_aside(store) : 0;
@@ -273,6 +278,8 @@ static int do_round(struct store *store, bool damaged, bool last, int64_t *next_
 		error = open_database(store);
 	if (error)
 		return error;
+	if (database_moved(store->database))
+		return -EBADMSG;
 	error = save_batch(store);
 	if (last || error == -EBADMSG)
 		return error;
@@ -319,7 +326,6 @@ static void *writer_main(void *context)
 	struct store *store = context;
 	struct backlog *backlog = &store->backlog;
 	int64_t due_ns = 0;
-	uint64_t epochs = 0;
 
 	pthread_mutex_lock(&store->lock);
 	for (bool done = false; !done;) {
@@ -332,13 +338,12 @@ static void *writer_main(void *context)
 
 		uint64_t asked = store->rounds_asked;
 		bool last = store->stopping, damaged = store->damaged;
-		bool trim = TAKE_OR(epochs, backlog->epochs) != epochs;
+
 		int64_t next_boot_s = epoch_end_boot_s(store);
 
 		pthread_mutex_unlock(&store->lock);
 		int result = do_round(store, damaged, last, &next_boot_s);
-		if (trim)
-			malloc_trim(0);
+
 		pthread_mutex_lock(&store->lock);
 
 		note_result(store, MIN(result, 0));

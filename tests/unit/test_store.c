@@ -99,11 +99,31 @@ static void test_folder_is_closed_and_locked(void **state)
 	store_close(second);
 	assert_int_equal(stat(nested, &status), 0);
 	assert_int_equal(status.st_mode & 0777, 0700);
+}
 
-	assert_int_equal(chmod(nested, 01777), 0);
-	assert_null(store_open(&other));
-	assert_int_equal(stat(nested, &status), 0);
-	assert_int_equal(status.st_mode & 07777, 01777);
+static mode_t mode_after_opening(const char *path, mode_t mode)
+{
+	struct stat status;
+
+	rig_close();
+	assert_int_equal(chmod(rig.folder, mode), 0);
+	rig_open();
+	assert_int_equal(stat(path, &status), 0);
+	return status.st_mode & 07777;
+}
+
+static void test_folder_that_serves_others_stays_open(void **state)
+{
+	AUTO_FREE char *theirs = xasprintf("%s/theirs", rig.folder);
+
+	assert_int_equal(mode_after_opening(rig.folder, 0755), 0700);
+	assert_int_equal(mode_after_opening(rig.folder, 01777), 01777);
+	assert_int_equal(mkdir(theirs, 0755), 0);
+	assert_int_equal(mode_after_opening(rig.folder, 0755), 0755);
+	assert_int_equal(mode_after_opening(rig.path, 01777), 0600);
+	rig_close();
+	if (chown(rig.path, geteuid() + 1, -1) == 0)
+		assert_null(store_open(&rig.config));
 }
 
 static void test_newer_store_is_left_untouched(void **state)
@@ -170,6 +190,16 @@ static void test_damage_found_later_is_set_aside(void **state)
 		rig_teardown(NULL);
 		rig_setup(NULL);
 	}
+}
+
+static void test_deleted_store_is_made_anew(void **state)
+{
+	add_sample(7, 2);
+	rig_pass(1);
+	assert_int_equal(unlink(rig.path), 0);
+	add_sample(7, 2);
+	rig_restart();
+	assert_int_equal(COUNT(ALL_TIME), 1);
 }
 
 /* Samples with new stacks, which make an epoch grow. */
@@ -400,9 +430,11 @@ int main(void)
 		RIG_TEST(test_history_survives_a_restart),
 		RIG_TEST(test_format_is_pinned),
 		RIG_TEST(test_folder_is_closed_and_locked),
+		RIG_TEST(test_folder_that_serves_others_stays_open),
 		RIG_TEST(test_newer_store_is_left_untouched),
 		RIG_TEST(test_damage_at_open_is_set_aside),
 		RIG_TEST(test_damage_found_later_is_set_aside),
+		RIG_TEST(test_deleted_store_is_made_anew),
 		RIG_TEST(test_failing_disk_keeps_the_newest_and_counts_the_rest),
 		RIG_TEST(test_resolution_falls_with_age),
 		RIG_TEST(test_retention_takes_all_that_is_unused),
