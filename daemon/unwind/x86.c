@@ -10,6 +10,7 @@
 #define ENTRY_STUB_BYTES 96
 #define CLONE_STUB_BYTES 24
 #define MAX_FUNCTION_BYTES 4096
+#define PROLOGUE_BYTES 48
 #define MAX_ENTRY_TRIES 6
 
 enum {
@@ -197,6 +198,14 @@ static struct rule rule_from_entry(const struct arch *arch, struct code *code, s
 	for (size_t back = 1; back <= count && tries < MAX_ENTRY_TRIES; back++) {
 		if (!looks_like_entry(end - back, site.pc - back))
 			continue;
+		/* The bytes of one push can look like the end of a function before the next. */
+		for (size_t more = back + 1; more <= MIN(back + PROLOGUE_BYTES, count); more++) {
+			if (looks_like_entry(end - more, site.pc - more) &&
+			    !memchr(end - more, 0xe8, more - back) &&
+			    x86_reaches(arch, code, site.pc - more, site.pc - back) &&
+			    tries++ < MAX_ENTRY_TRIES)
+				back = more;
+		}
 		struct rule rule = x86_follow_from_entry(arch, code, site.pc - back, site.pc);
 
 		tries++;

@@ -1,5 +1,7 @@
 #include "daemon/unwind/x86_flow.h"
 
+#include <string.h>
+
 #include "daemon/unwind/x86_decode.h"
 
 #define MAX_INSTRUCTIONS 2000
@@ -23,7 +25,8 @@ struct path {
 	struct value slot, in_slot; /* where this path saved the frame pointer, and what it was */
 	struct value highest_call;  /* the stack pointer at a call */
 	bool has_called;
-	unsigned last_opcode;
+	bool after_call;
+	uint16_t sums; /* a bit for each register that another was added to */
 	/* A function that realigns its stack keeps its CFA in its frame, and loads it to return. */
 	int8_t loaded_from[16]; /* for each register, an offset to the frame pointer, or 0 */
 	int8_t cfa_slot;
@@ -41,6 +44,7 @@ enum event {
 struct flow {
 	const struct arch *arch;
 	struct code *code;
+	bool is_jit;
 	struct path pending[MAX_PENDING];
 	uint64_t seen[MAX_BRANCHES];
 	unsigned pending_count, seen_count, instructions;
@@ -206,29 +210,57 @@ static enum event call(struct path *path)
 	if (!path->has_called || path->highest_call.base != path->sp.base ||
 	    path->highest_call.offset < path->sp.offset)
 		path->highest_call = path->sp;
-	path->has_called = true;
+	path->has_called = path->after_call = true;
+	path->sums = 0;
 	return EVENT_CALL;
 }
 
 /* The ways in which compilers jump through the table of a switch. */
-static bool is_switch(const struct x86_instruction *jump, unsigned last_opcode)
+static bool is_switch(const struct x86_instruction *jump, const struct path *path)
 {
 	return jump->is_untracked || jump->index != X86_NO_REGISTER ||
-	       (jump->rm != X86_NO_REGISTER && (last_opcode == 0x01 || last_opcode == 0x03));
+	       (jump->rm != X86_NO_REGISTER && (path->sums & 1 << jump->rm));
+}
+
+static bool fetch(const struct flow *flow, uint64_t pc, struct x86_instruction *instruction)
+{
+	uint8_t bytes[X86_MAX_LENGTH];
+	size_t count = flow->code->read(flow->code, pc, bytes, sizeof(bytes));
+
+	return x86_decode(instruction, bytes, count, flow->arch->word_bytes == 8);
+}
+
+/* 32-bit code learns its own address from a function that loads its return address and returns. */
+static bool is_pc_thunk(const struct flow *flow, uint64_t pc)
+{
+	uint8_t bytes[4];
+
+	return flow->arch->word_bytes == 4 && flow->code->read(flow->code, pc, bytes, 4) == 4 &&
+	       bytes[0] == 0x8b && bytes[2] == 0x24 && bytes[3] == 0xc3;
+}
+
+static bool is_padding(const struct x86_instruction *nop)
+{
+	bool is_idle_lea = nop->opcode == 0x8d && nop->reg == nop->base && !nop->displacement &&
+			   nop->index == X86_NO_REGISTER;
+
+	return is_idle_lea || nop->opcode == 0x11f || (nop->opcode == 0x90 && nop->length > 1);
 }
 
 static enum event execute(struct flow *flow, struct path *path)
 {
 	int word = flow->arch->word_bytes;
 	struct x86_instruction instruction;
-	uint8_t bytes[X86_MAX_LENGTH];
-	size_t count = flow->code->read(flow->code, path->pc, bytes, sizeof(bytes));
 
-	if (++flow->instructions > MAX_INSTRUCTIONS ||
-	    !x86_decode(&instruction, bytes, count, word == 8))
+	if (++flow->instructions > MAX_INSTRUCTIONS || !fetch(flow, path->pc, &instruction))
 		return EVENT_DEAD_END;
-	unsigned opcode = instruction.opcode, last_opcode = TAKE_OR(path->last_opcode, opcode);
+	/* Compilers pad between functions, so a call that comes before padding does not return. */
+	if (TAKE_OR(path->after_call, false) && !flow->is_jit && is_padding(&instruction))
+		return EVENT_DEAD_END;
+	unsigned opcode = instruction.opcode;
 	unsigned group = opcode == 0xff ? instruction.reg & 7 : 0;
+	if ((opcode == 0x01 && instruction.rm >= 0) || opcode == 0x03)
+		path->sums |= 1 << (opcode == 0x01 ? instruction.rm : instruction.reg);
 	path->pc += instruction.length;
 	struct path branch = *path;
 	branch.pc += instruction.immediate;
@@ -243,7 +275,7 @@ static enum event execute(struct flow *flow, struct path *path)
 		return EVENT_DEAD_END;
 	case 0xe8:
 		if (instruction.immediate)
-			return call(path);
+			return is_pc_thunk(flow, branch.pc) ? EVENT_NONE : call(path);
 		path->sp = plus(path->sp, -word);
 		return EVENT_NONE;
 	case 0xe9:
@@ -259,7 +291,7 @@ static enum event execute(struct flow *flow, struct path *path)
 	}
 	if (group == 2)
 		return call(path);
-	if (group == 4 && !is_switch(&instruction, last_opcode))
+	if (group == 4 && !is_switch(&instruction, path))
 		return EVENT_JUMP;
 	if (group >= 3 && group <= 5)
 		return EVENT_DEAD_END;
@@ -275,6 +307,7 @@ static void flow_init(struct flow *flow, const struct arch *arch, struct code *c
 {
 	flow->arch = arch;
 	flow->code = code;
+	flow->is_jit = site.is_jit;
 	flow->seen_count = flow->instructions = 0;
 	flow->pending_count = 1;
 	flow->pending[0] = (struct path){ site.pc, { BASE_SP }, { BASE_FP }, unknown };
@@ -324,36 +357,52 @@ static bool disagree(const struct rule *a, const struct rule *b)
 	       a->cfa_offset != b->cfa_offset;
 }
 
-struct x86_exits x86_follow_to_exits(const struct arch *arch, struct code *code, struct site site)
+/* Follows the pending paths up to their next call, and leaves those that made one pending. */
+static bool follow_to_calls(struct flow *flow, struct x86_exits *exits)
 {
-	struct x86_exits exits = { 0 };
-	bool has_conflict = false;
-	struct flow flow;
+	struct path callers[MAX_PENDING];
+	unsigned caller_count = 0;
+	bool agree = true;
 
-	flow_init(&flow, arch, code, site);
-	while (flow.pending_count) {
-		struct path path = flow.pending[--flow.pending_count];
+	while (flow->pending_count) {
+		struct path path = flow->pending[--flow->pending_count];
 		enum event event;
 
-		while ((event = execute(&flow, &path)) == EVENT_NONE || event >= EVENT_CALL) {
-			exits.calls_first |= event == EVENT_CALL && !exits.by_prologue.kind;
-			if (event == EVENT_PROLOGUE && !path.has_called && !exits.by_prologue.kind)
-				exits.by_prologue = rule_for(arch, plus(path.sp, arch->word_bytes),
-							     load(&path, path.sp));
+		while ((event = execute(flow, &path)) == EVENT_NONE ||
+		       (event == EVENT_PROLOGUE && !path.has_called)) {
+			if (event == EVENT_PROLOGUE && !exits->by_prologue.kind)
+				exits->by_prologue =
+					rule_for(flow->arch, plus(path.sp, flow->arch->word_bytes),
+						 load(&path, path.sp));
 		}
-		if (event == EVENT_DEAD_END)
+		exits->calls_first |= event == EVENT_CALL && !exits->by_prologue.kind;
+		if (event == EVENT_CALL && caller_count < MAX_PENDING)
+			callers[caller_count++] = path;
+		if (event != EVENT_RETURN && event != EVENT_JUMP)
 			continue;
-		struct rule rule = rule_at_exit(arch, &path);
-		struct rule *kept = event == EVENT_RETURN ? &exits.by_return : &exits.by_jump;
+		struct rule rule = rule_at_exit(flow->arch, &path);
+		struct rule *kept = event == EVENT_RETURN ? &exits->by_return : &exits->by_jump;
 
-		if (event == EVENT_RETURN && rule.kind && !path.has_called)
-			return (struct x86_exits){ rule };
-		has_conflict |= disagree(kept, &rule);
+		agree &= !disagree(kept, &rule);
 		if (rule.kind && (!kept->kind || rule.keeps_chain))
 			*kept = rule;
 	}
-	if (has_conflict)
-		exits.by_return = exits.by_jump = (struct rule){ RULE_NONE };
+	memcpy(flow->pending, callers, caller_count * sizeof(*callers));
+	flow->pending_count = caller_count;
+	return agree;
+}
+
+/* Any call may be one that never returns, so the paths with the fewest decide. */
+struct x86_exits x86_follow_to_exits(const struct arch *arch, struct code *code, struct site site)
+{
+	struct x86_exits exits = { 0 };
+	struct flow flow;
+
+	flow_init(&flow, arch, code, site);
+	while (flow.pending_count && !exits.by_return.kind) {
+		if (!follow_to_calls(&flow, &exits))
+			return (struct x86_exits){ .calls_first = exits.calls_first };
+	}
 	return exits;
 }
 
