@@ -2,7 +2,7 @@ profctl-push(1)
 
 # NAME
 
-profctl push - send profiles to Pyroscope, Parca or an OpenTelemetry receiver
+profctl-push - send profiles to Pyroscope, Parca or an OpenTelemetry receiver
 
 # SYNOPSIS
 
