@@ -71,7 +71,7 @@ static void describe_sources(const struct entry *entry, json_object *description
 	const char *source = "";
 
 	for (size_t i = 0; i < ARRAY_SIZE(names) && !*source; i++) {
-		if (entry->layers[LAYER_OWN].sources & names[i].flag)
+		if (entry_own_sources(entry) & names[i].flag)
 			source = names[i].name;
 	}
 	if (entry->layers[LAYER_DEBUG].sources)
@@ -142,7 +142,7 @@ static void advise_elf(struct symbols *symbols, const struct binary_id *binary, 
 	if (!strcmp(binary->path, "[vdso]"))
 		add_text(advice,
 			 xstrdup("install the kernel's debug package, which has the vDSO's"));
-	else if (!(entry->layers[LAYER_OWN].sources & SOURCE_SYMTAB))
+	else if (!(entry_own_sources(entry) & SOURCE_SYMTAB))
 		advise_debug_file(symbols, binary, entry, advice);
 }
 

@@ -6,12 +6,16 @@
 #include "daemon/store/store.h"
 #include "daemon/symbols/chunk.h"
 
-/* These are stored. */
+/*
+ * These are stored. Symbols are asked for in this order, so a file that turns up later, which
+ * anyone can give a build ID, only fills gaps.
+ */
 enum layer_kind {
-	LAYER_DEBUG,	 /* the symbols of a separate debug file, which are asked first */
-	LAYER_OWN,	 /* the binary's own symbols */
-	LAYER_DWARF,	 /* a copy of the sections that places come from */
-	LAYER_DWARF_ALT, /* and those of its dwz file */
+	LAYER_OWN,	  /* the symbols of the first file that was mapped */
+	LAYER_DEBUG,	  /* of a separate debug file */
+	LAYER_UNSTRIPPED, /* of a copy of the binary that has more */
+	LAYER_DWARF,	  /* a copy of the sections that places come from */
+	LAYER_DWARF_ALT,  /* and those of its dwz file */
 	LAYER_KINDS,
 };
 

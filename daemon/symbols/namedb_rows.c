@@ -270,16 +270,20 @@ size_t namedb_scan(struct namedb *db, const struct namedb_scan *scan, size_t fir
 {
 	struct database *database = namedb_begin(db);
 	struct layer layers[LAYER_KINDS] = { 0 };
+	struct layer_reader readers[LAYER_DWARF] = { 0 };
 	size_t index = first;
 
 	if (!database)
 		return scan->count;
 	read_layers(database, scan->key, layers);
-	struct layer_reader debug = { layers[LAYER_DEBUG].id }, own = { layers[LAYER_OWN].id };
+	for (int kind = 0; kind < LAYER_DWARF; kind++)
+		readers[kind].id = layers[kind].id;
 	for (bool more = true; more && index < scan->count; index++) {
 		uint64_t address = scan->addresses[index];
-		const char *name =
-			find_name(database, &debug, address) ?: find_name(database, &own, address);
+		const char *name = NULL;
+
+		for (int kind = 0; kind < LAYER_DWARF && !name; kind++)
+			name = find_name(database, &readers[kind], address);
 		sqlite3_stmt *row =
 			scan->with_places ? find_place(database, scan->key, address) : NULL;
 
@@ -287,7 +291,7 @@ size_t namedb_scan(struct namedb *db, const struct namedb_scan *scan, size_t fir
 				   row ? column_bytes(row, 0) : (struct cursor){ 0 });
 	}
 	namedb_end(db, false);
-	chunk_reader_deinit(&debug.chunk);
-	chunk_reader_deinit(&own.chunk);
+	for (int kind = 0; kind < LAYER_DWARF; kind++)
+		chunk_reader_deinit(&readers[kind].chunk);
 	return index;
 }

@@ -57,6 +57,14 @@ void places_keep(struct visit *visit)
 	if (visit->entry.layers[LAYER_DWARF].id ||
 	    (dwarf == &visit->debug && !visit->entry.layers[LAYER_DEBUG].has_dwarf))
 		return;
+
+	struct memo *memo = memo_lock(visit->symbols, offer->binary.key);
+	bool is_first = !memo->keep.step_ns;
+	bool is_due =
+		backoff_pass(&memo->keep, is_installed ? INSTALLED_KEEP_STEP_NS : KEEP_STEP_NS);
+	memo_unlock(visit->symbols);
+	if (!is_due || (is_first && is_installed))
+		return;
 	if (dwarf->file && !is_installed && dwarf->facts.dwarf_bytes <= MAX_COPY_BYTES) {
 		struct found alt;
 
@@ -67,13 +75,6 @@ void places_keep(struct visit *visit)
 			return;
 	}
 
-	struct memo *memo = memo_lock(visit->symbols, offer->binary.key);
-	bool is_first = !memo->keep.step_ns;
-	bool is_due =
-		backoff_pass(&memo->keep, is_installed ? INSTALLED_KEEP_STEP_NS : KEEP_STEP_NS);
-	memo_unlock(visit->symbols);
-	if (!is_due || (is_first && is_installed))
-		return;
 	struct job *job = job_new(JOB_KEEP, &offer->binary, offer->file, offer->root);
 	job->created_ns = offer->created_ns;
 	job->not_before_ns = is_first ? offer->created_ns + FIRST_KEEP_NS : 0;

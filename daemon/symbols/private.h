@@ -98,8 +98,13 @@ void debuginfod_fetch(struct visit *visit);
 /* Gives the binary's download, if there is one, a moment to end. */
 void debuginfod_wait(struct symbols *symbols, const struct symbols_lookup *lookup);
 
+static inline uint64_t entry_own_sources(const struct entry *entry)
+{
+	return entry->layers[LAYER_OWN].sources | entry->layers[LAYER_UNSTRIPPED].sources;
+}
+
 static inline bool entry_has_symtab(const struct entry *entry)
 {
-	return (entry->layers[LAYER_OWN].sources | entry->layers[LAYER_DEBUG].sources) &
+	return (entry_own_sources(entry) | entry->layers[LAYER_DEBUG].sources) &
 	       (SOURCE_SYMTAB | SOURCE_GO);
 }

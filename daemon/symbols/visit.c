@@ -7,16 +7,24 @@
 
 #define MAX_STRIKES 3
 #define SEEN_INTERVAL_S 3600
-#define OWN_FILE_LIMIT_NS (60 * NS_PER_S)
+#define INSTALLED_LIMIT_NS (60 * NS_PER_S)
+
+/* What the administrator chose outranks what a process brings. */
+#define INSTALLED_RICHNESS (UINT64_C(1) << 48)
+
+static unsigned strikes(struct visit *visit, enum layer_kind kind, const struct found *found)
+{
+	struct memo *memo = memo_lock(visit->symbols, visit->job->binary.key);
+	unsigned count =
+		memo->failures[kind].stamp == found->facts.stamp ? memo->failures[kind].strikes : 0;
+
+	memo_unlock(visit->symbols);
+	return count;
+}
 
 bool visit_gave_up(struct visit *visit, enum layer_kind kind, const struct found *found)
 {
-	struct memo *memo = memo_lock(visit->symbols, visit->job->binary.key);
-	bool gave_up = memo->failures[kind].stamp == found->facts.stamp &&
-		       memo->failures[kind].strikes >= MAX_STRIKES;
-
-	memo_unlock(visit->symbols);
-	return gave_up;
+	return strikes(visit, kind, found) >= MAX_STRIKES;
 }
 
 static void note_failure(struct visit *visit, enum layer_kind kind, const struct found *found,
@@ -49,7 +57,8 @@ static void note_failure(struct visit *visit, enum layer_kind kind, const struct
 static struct layer layer_of(const struct found *found)
 {
 	struct layer layer = {
-		.richness = found->facts.symbol_bytes + found->facts.has_dwarf,
+		.richness = MIN(found->facts.symbol_bytes, INSTALLED_RICHNESS / 2) +
+			    found->facts.has_dwarf + (found->is_installed ? INSTALLED_RICHNESS : 0),
 		.stamp = found->facts.stamp,
 		.has_dwarf = found->facts.has_dwarf,
 	};
@@ -67,11 +76,12 @@ int visit_read(struct visit *visit, enum layer_kind kind, const struct found *fo
 	call->fds[0] = found->file->fd;
 	call->device = found->file->device;
 	call->request.fd_count = MAX(call->request.fd_count, 1);
-	call->request.background = visit->job->kind != JOB_REFRESH;
+	/* On a busy host, the low priority may be why it ran out of time before. */
+	call->request.background = visit->job->kind != JOB_REFRESH && !strikes(visit, kind, found);
 	call->request.file_bytes = found->facts.bytes;
 	call->request.file_written_ns = found->facts.written_ns;
 	call->deadline_ns = found->is_installed && !visit->job->file
-				    ? clock_ns(CLOCK_MONOTONIC) + OWN_FILE_LIMIT_NS
+				    ? clock_ns(CLOCK_MONOTONIC) + INSTALLED_LIMIT_NS
 				    : visit->deadline_ns;
 	call->record = namedb_write;
 	call->context = &writer;
@@ -114,7 +124,7 @@ static void learn_own(struct visit *visit)
 	if (!entry->stamp || (!*job->binary.build_id && job->kind == JOB_OFFER))
 		entry->stamp = facts->stamp;
 	entry->has_dwarf |= facts->has_dwarf;
-	if (*facts->link) {
+	if (*facts->link && !*entry->link) {
 		strncpy(entry->link, facts->link, sizeof(entry->link));
 		entry->link_crc = facts->link_crc;
 	}
@@ -126,7 +136,10 @@ static void learn_own(struct visit *visit)
 	}
 	if (memcmp(&before, entry, offsetof(struct entry, problem)) != 0) /* NOLINT: copied whole */
 		namedb_put(visit->symbols->db, job->binary.key, entry);
-	learn(visit, LAYER_OWN, &visit->own);
+	if (!entry->layers[LAYER_OWN].id)
+		learn(visit, LAYER_OWN, &visit->own);
+	else if (layer_of(&visit->own).richness > entry->layers[LAYER_OWN].richness)
+		learn(visit, LAYER_UNSTRIPPED, &visit->own);
 }
 
 struct debugfile_search visit_search(const struct visit *visit)

@@ -30,8 +30,8 @@ def query_ms(daemon: Daemon, *options: str) -> float:
 
 def perf_report(perf: list[str], folder: Path) -> tuple[float, float]:
     began = time.monotonic()
-    report = subprocess.Popen([*perf, "report", "--stdio", "--no-inline"], cwd=folder,
-                              stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    report = subprocess.Popen([*perf, "report", "-i", "perf.data", "--stdio", "--no-inline"],
+                              cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(report.pid, 0)
     assert status == 0, "perf report failed"
     return (time.monotonic() - began) * 1000, usage.ru_maxrss / 1024
@@ -44,7 +44,7 @@ def measure(name: str, command: str) -> None:
         daemon = space.profd("--debug-dir", "/usr/lib/debug", hz=HZ)
         record = subprocess.Popen(
             [*perf, "record", "-qNa", "-e", "cpu-clock", "-G", space.cgroup.name, "-F", str(HZ),
-             "--call-graph", "dwarf", "--", "sh", "-c", "echo; read line"],
+             "--call-graph", "dwarf", "-o", "perf.data", "--", "sh", "-c", "echo; read line"],
             cwd=space.folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert record.stdout
         record.stdout.readline()

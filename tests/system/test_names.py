@@ -223,6 +223,16 @@ def test_each_build_at_a_path_keeps_its_own_names(space, identity):
         assert_share(stacks, f";main;outer;inner;{name}", 0.8)
 
 
+def test_file_that_borrows_a_build_id_changes_no_name(space):
+    same = "-Wl,--build-id=0x1234abcd"
+    space.shell("; ".join([build("first", same), build("second", f"-Dspin=a_longer_name {same}")]))
+    daemon = space.profd()
+    space.run("./first")
+    daemon.stacks()
+    space.run("./second")
+    assert_share(daemon.stacks("--comm", "first"), CHAIN, 0.8)
+
+
 def test_lines_of_a_file_that_is_gone(space):
     """Small DWARF is copied. Of large DWARF, the sampled addresses are kept."""
     space.shell("; ".join([
@@ -246,8 +256,8 @@ def symbol_starts(space, binary):
     """Where each name starts, mangled and not, so that aliases can be told from neighbours."""
     path, build_id = binary["path"], binary["build_id"]
     debug = f"/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
-    listing = space.shell(f"(nm -U {path} {debug} || true; nm -DU {path}) | tee list;"
-                          " c++filt -i <list")
+    listing = space.shell(f"(nm --defined-only {path} {debug} || true; nm --defined-only -D {path})"
+                          " | tee list; c++filt -i <list")
     starts = defaultdict(set)
     for start, name in re.findall(r"^([0-9a-f]+) . ([^@\n]+)", listing, re.M):
         starts[name].add(start)
@@ -299,7 +309,7 @@ def test_names_and_lines_agree_with_eu_addr2line(space, command, effort, least_n
             binary = dump["binaries"][index]
             if binary["path"].startswith("/") and binary["build_id"] and len(frames) > 20:
                 starts = symbol_starts(space, binary)
-                frames = dict(list(frames.items())[:int(effort / len(starts))])
+                frames = dict(list(frames.items())[:int(effort / (len(starts) + 1))])
                 compared += [chain[0] for chain in frames.values()]
                 work.append((binary, frames, starts))
 

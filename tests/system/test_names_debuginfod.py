@@ -113,7 +113,8 @@ def test_another_build_and_an_endless_answer_are_refused(space, endless):
 
     space.shell(f"{build('subject')}; strip subject; {build('other', '-g -Dspin=stale')}")
     with fake_server(answer) as (url, _):
-        daemon = space.profd("--debuginfod", url.replace("//", "//user:secret@"), "--max-size", "8M")
+        url = url.replace("//", "//user:secret@")
+        daemon = space.profd("--debuginfod", url, "--max-size", "8M")
         space.run("./subject")
         problem = wait_for(lambda: daemon.status()["symbols"]["problem"], "the refusal")
         assert ("max-size" if endless else "another file") in problem

@@ -125,6 +125,17 @@ def test_helper_is_confined_and_its_crash_costs_one_binary(space, filesystem):
     assert_still_names(space, daemon)
 
 
+def test_helper_of_a_daemon_that_is_not_root_keeps_no_capability(space):
+    capabilities = "+sys_admin,+sys_ptrace,+dac_read_search,+syslog,+ipc_lock"
+    os.chown(space.folder, 12345, 12345)
+    daemon = space.profd(start=False)
+    daemon.command[:0] = ["setpriv", "--reuid=12345", "--regid=12345", "--clear-groups",
+                          f"--inh-caps={capabilities}", f"--ambient-caps={capabilities}"]
+    assert_still_names(space, daemon.start())
+    status = Path(f"/proc/{fork_server(daemon)}/status").read_text()
+    assert all(f"Cap{kind}:\t{0:016}" in status for kind in ("Inh", "Prm", "Eff", "Amb"))
+
+
 def test_fork_server_is_replaced(space):
     daemon = space.profd()
     assert_still_names(space, daemon)

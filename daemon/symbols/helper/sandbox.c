@@ -17,7 +17,9 @@
 
 #define NOBODY 65534
 #define MAX_HEAP_BYTES GIB
-#define BACKGROUND_NICE 10
+#define BACKGROUND_NICE 5 /* any lower, and an overloaded host would starve it past its deadline   \
+			   */
+#define MAX_STACK_BYTES (8 * MIB)
 
 #if defined(__x86_64__)
 #define OWN_ARCH AUDIT_ARCH_X86_64
@@ -74,6 +76,8 @@ int sandbox_limit(unsigned seconds, bool background)
 	if (background)
 		(void)!nice(BACKGROUND_NICE);
 	int result = lower_limit(RLIMIT_CPU, seconds) ?: lower_limit(RLIMIT_CORE, 0);
+
+	result = result ?: lower_limit(RLIMIT_STACK, MAX_STACK_BYTES);
 #ifndef SANITIZED /* whose shadow memory would count */
 	result = result ?: lower_limit(RLIMIT_DATA, MAX_HEAP_BYTES);
 #endif
