@@ -6,6 +6,9 @@
 #include "common/interner.h"
 #include "daemon/symbols/symbols.h"
 
+/* A kernel frame comes with this when kallsyms has nothing for it. */
+#define NAME_UNKNOWN "[unknown]"
+
 /* A frame of the dictionary that is waiting for its name. */
 struct wanted {
 	uint64_t address;
@@ -48,7 +51,7 @@ const char *binary_short_name(const char *path)
 {
 	const char *slash = strrchr(path, '/');
 
-	return !*path ? "[unknown]" : slash && slash[1] && *path != '[' ? slash + 1 : path;
+	return !*path ? NAME_UNKNOWN : slash && slash[1] && *path != '[' ? slash + 1 : path;
 }
 
 struct binary_id naming_binary_id(const struct naming *naming, uint32_t binary)
@@ -201,12 +204,12 @@ static void name_frames(struct naming *naming, struct wanted *wanted, size_t cou
 	size_t nameless = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		uint32_t name = dictionary->frames.items[wanted[i].frame].name;
+		const char *name =
+			dictionary_text(dictionary, dictionary->frames.items[wanted[i].frame].name);
 
-		if (name) {
-			set_chain(&batch, &wanted[i],
-				  &(struct symbol_name){ dictionary_text(dictionary, name) }, 1,
-				  true);
+		if (*name) {
+			set_chain(&batch, &wanted[i], &(struct symbol_name){ name }, 1,
+				  strcmp(name, NAME_UNKNOWN) != 0);
 		} else {
 			addresses[nameless] = wanted[i].address;
 			wanted[nameless++] = wanted[i];

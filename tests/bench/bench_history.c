@@ -28,7 +28,7 @@ static struct {
 	struct task *tasks;
 	struct binary_id binaries[BINARIES];
 	char paths[BINARIES][32], cgroups[SERVICES][48];
-	uint64_t random;
+	uint64_t random, replayed;
 	_Atomic int64_t now_s;
 } host;
 
@@ -131,8 +131,9 @@ static void replay(struct store *store, int64_t end_s)
 			struct stack sample = make_sample(pick_stack(), count, frames);
 
 			store_add(store, &sample);
+			host.replayed++;
 		}
-		if (host.now_s % (3 * count) == 0 && store_flush(store) < 0)
+		if (host.now_s % (count > 1 ? 20 * count : 3) == 0 && store_flush(store) < 0)
 			exit(EXIT_FAILURE);
 	}
 }
@@ -148,6 +149,10 @@ static double time_add_ns(struct store *store)
 	static struct stack samples[BATCH];
 	int64_t total_ns = 0;
 
+	for (unsigned i = 0; i < host.stacks; i++) {
+		samples[0] = make_sample(i, 1, frames[0]);
+		store_add(store, &samples[0]);
+	}
 	for (int round = 0; round < ROUNDS; round++) {
 		for (int i = 0; i < BATCH; i++)
 			samples[i] = make_sample(pick_stack(), 1, frames[i]);
@@ -230,14 +235,16 @@ int main(int argc, char **argv)
 		return 1;
 	replay(store, end_s);
 	json_set_int(result, "end_s", end_s);
+	json_set_int(result, "replayed", host.replayed);
 	json_set_int(result, "writer_ns", store_cpu_ns(store));
 	json_set_int(result, "adding_rss_bytes", peak_rss_bytes() - own_bytes);
 	time_queries(store, "5m", 300, result);
 	time_queries(store, "all", host.hours * INT64_C(3600), result);
 	json_set_int(result, "querying_rss_bytes", peak_rss_bytes() - own_bytes);
-	host.now_s++;
-	json_set_double(result, "add_ns", time_add_ns(store));
 	store_status(store, result);
+	/* In an hour that no window of history.py reaches. */
+	host.now_s += 7200;
+	json_set_double(result, "add_ns", time_add_ns(store));
 	store_close(store);
 	puts(json_object_to_json_string(result));
 	return 0;

@@ -209,7 +209,8 @@ def test_size_cap_holds_under_endless_new_stacks(space):
 
 def seconds_of(daemon, since):
     reply = call(daemon.socket, "Timeline", {"selection": {"since_s": since}, "step_s": 1})
-    return {step["start_s"]: step["count"] for step in reply["parameters"]["steps"] if step["count"]}
+    steps = reply["parameters"]["steps"]
+    return {step["start_s"]: step["count"] for step in steps if step["count"]}
 
 
 def wait_for_write(path):

@@ -178,7 +178,8 @@ static void test_frame_spellings(void **state)
 	add_frames(&task, NULL, 0, true);
 	rig_restart();
 	expect_folded((struct profile_request){ { ALL_TIME } },
-		      "[truncated]! 1\n" "[truncated]!;f1;libfoo.so.1+0x1a2b0;[jit]+0x7f00_[j];bad\xef\xbf\xbd_[j];"
+		      "[truncated]! 1\n"
+		      "[truncated]!;f1;libfoo.so.1+0x1a2b0;[jit]+0x7f00_[j];bad\xef\xbf\xbd_[j];"
 		      "schedule_[k];[sleeping]! 1\n");
 }
 
@@ -306,9 +307,10 @@ static void test_binaries_and_named_frames(void **state)
 		"{\"name\":\"app\",\"path\":\"/bin/app\",\"build_id\":\"aa11\","
 		"\"samples\":2,\"self\":2,\"unnamed\":0,\"truncated\":0,\"names_source\":\"."
 		"symtab\"}]");
+	add_frames(&task, &(struct frame){ &kernel, 1, "[unknown]" }, 1, false);
 	query_status(&rig.query, reply);
 	assert_int_equal(member(json_section(reply, "frames"), "named"), 4);
-	assert_int_equal(member(json_section(reply, "frames"), "unnamed"), 4);
+	assert_int_equal(member(json_section(reply, "frames"), "unnamed"), 5);
 }
 
 static void test_large_answer_is_cut_but_keeps_its_total(void **state)
