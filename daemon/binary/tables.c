@@ -79,6 +79,28 @@ static void load_eh_frame_by_header(struct fde_index *index, const struct layout
 	fde_index_build(index);
 }
 
+static void load_exidx(struct exidx *exidx, const struct layout *layout, int fd)
+{
+	uint32_t start, end;
+
+	if (!layout->exidx.bytes ||
+	    !(exidx->index.data = read_table(fd, layout->exidx.offset, layout->exidx.bytes)))
+		return;
+	exidx->index.size = layout->exidx.bytes;
+	exidx->index.address = layout->exidx.address;
+	exidx_table_range(exidx, &start, &end);
+
+	const struct segment *segment = layout_segment(layout, start);
+	if (!segment || start == end)
+		return;
+	uint64_t skipped = start - segment->address;
+	size_t size = MIN(end - start, segment->bytes - skipped);
+
+	exidx->table.data = read_table(fd, segment->offset + skipped, size);
+	exidx->table.size = exidx->table.data ? size : 0;
+	exidx->table.address = start;
+}
+
 static void add_go_row(struct tables *tables, uint64_t start, struct go_row row)
 {
 	struct go_row *last =
@@ -102,6 +124,8 @@ static void add_go_functions(struct tables *tables, const struct gopcln *table)
 			.is_known = true,
 			.is_root = function.is_root,
 			.writes_sp = function.writes_sp,
+			.is_injected = !strcmp(function.name, "runtime.asyncPreempt") ||
+				       !strcmp(function.name, "runtime.sigpanic"),
 			.starts_stack = !strcmp(function.name, "runtime.mcall") ||
 					!strcmp(function.name, "runtime.morestack"),
 		};
@@ -110,7 +134,7 @@ static void add_go_functions(struct tables *tables, const struct gopcln *table)
 			continue;
 		go_span_init(&span, table, &function);
 		while (go_span_next(&span, table) && span.end <= function.end &&
-		       span.frame_bytes >= 0 && span.frame_bytes < 1 << 28) {
+		       span.frame_bytes >= 0 && span.frame_bytes < 1 << 27) {
 			if (++spans > MAX_GO_ROWS)
 				return;
 			row.frame_bytes = span.frame_bytes;
@@ -156,6 +180,7 @@ void tables_load(struct tables *tables, const struct layout *layout, int fd)
 	load_section(&tables->eh_frame, elf, fd, ".eh_frame");
 	if (!tables->eh_frame.keys.count)
 		load_eh_frame_by_header(&tables->eh_frame, layout, fd);
+	load_exidx(&tables->exidx, layout, fd);
 	if (elf)
 		load_go(tables, fd);
 	/* Go's own .debug_frame says less than its function table. */
@@ -181,6 +206,8 @@ void tables_deinit(struct tables *tables)
 {
 	fde_index_deinit(&tables->eh_frame);
 	fde_index_deinit(&tables->debug_frame);
+	free(tables->exidx.index.data);
+	free(tables->exidx.table.data);
 	free(tables->go_rows.items);
 }
 
@@ -191,8 +218,9 @@ static size_t index_bytes(const struct fde_index *index)
 
 size_t tables_bytes(const struct tables *tables)
 {
-	return sizeof(*tables) + index_bytes(&tables->eh_frame) +
-	       index_bytes(&tables->debug_frame) + tables->go_rows.count * sizeof(struct go_row);
+	return sizeof(*tables) + index_bytes(&tables->eh_frame) + tables->exidx.index.size +
+	       tables->exidx.table.size + index_bytes(&tables->debug_frame) +
+	       tables->go_rows.count * sizeof(struct go_row);
 }
 
 const char *tables_source(const struct tables *tables)
@@ -201,11 +229,17 @@ const char *tables_source(const struct tables *tables)
 		return ".gopclntab";
 	if (tables->debug_frame.keys.count > tables->eh_frame.keys.count)
 		return ".debug_frame";
+	if (exidx_count(&tables->exidx) > tables->eh_frame.keys.count)
+		return ".ARM.exidx";
 	return tables->eh_frame.keys.count ? ".eh_frame" : "";
 }
 
 const char *tables_advice(const struct tables *tables, const struct layout *layout)
 {
+	/* A few functions with an entry say nothing of the rest: the linker marks it CANTUNWIND. */
+	if (layout->machine == EM_ARM && !tables->go_rows.count && !tables->debug_frame.keys.count)
+		return "build it with -funwind-tables, or install its debug file (libc6-dbg for "
+		       "libc)";
 	/* The C runtime's start files bring a few entries to every program. */
 	if (tables->go_rows.count ||
 	    tables->eh_frame.keys.count + tables->debug_frame.keys.count > 4)

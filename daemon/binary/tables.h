@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "daemon/binary/exidx.h"
 #include "daemon/binary/fde.h"
 #include "daemon/binary/layout.h"
 
@@ -12,7 +13,8 @@
 /* From `start` to the next row's, Go's stack pointer is frame_bytes below its value on entry. */
 struct go_row {
 	uint32_t start; /* less tables->base */
-	uint32_t frame_bytes : 28;
+	uint32_t frame_bytes : 27;
+	uint32_t is_injected : 1; /* a signal handler faked the call of it */
 	uint32_t is_known : 1, is_root : 1, writes_sp : 1;
 	uint32_t starts_stack : 1; /* what it calls runs on a stack that leads nowhere */
 };
@@ -20,6 +22,7 @@ struct go_row {
 struct tables {
 	uint64_t base; /* the lowest address of the binary */
 	struct fde_index eh_frame, debug_frame;
+	struct exidx exidx;
 	ARRAY(struct go_row) go_rows;
 };
 

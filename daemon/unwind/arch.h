@@ -18,6 +18,8 @@ struct site {
 	uint64_t pc;	/* the next instruction to run */
 	bool is_return; /* a call is in progress; else it was interrupted, at any instruction */
 	bool is_jit;
+	bool is_thumb; /* known only of a return address */
+	uint64_t link; /* the link register, if it points into the same mapping; else 0 */
 };
 
 struct arch {
@@ -32,16 +34,30 @@ struct arch {
 	/* From the kernel's order to DWARF's. False if the capture is not of this architecture. */
 	bool (*load)(const struct user_capture *capture, struct registers *registers);
 
+	/* Takes the Thumb bit or a signature off a return address. NULL if there are none. */
+	uint64_t (*code_address)(uint64_t pc);
+
 	/* For code that no table describes. RULE_NONE if nothing can be said. */
 	struct rule (*infer)(const struct arch *arch, struct code *code, struct site site);
 
+	/*
+	 * The same with a table that holds only at the calls within `body`; or, if that is empty,
+	 * at the site unless the code proves otherwise. NULL if CFI is trusted everywhere.
+	 */
+	struct rule (*refine)(const struct arch *arch, struct code *code, struct site site,
+			      const struct rule_span *body);
+
+	/* Here the pc has its Thumb bit. */
 	bool (*follows_call)(const struct arch *arch, struct code *code, uint64_t pc);
+
+	/* Whether a function points the frame pointer at its record. NULL if CFI always tells. */
+	bool (*sets_fp)(struct code *code, uint64_t start, uint64_t end);
 
 	/* From a row of Go's table. */
 	struct rule (*go_rule)(const struct arch *arch, struct go_row row, struct site site);
 };
 
-extern const struct arch arch_x86_64, arch_i386;
+extern const struct arch arch_x86_64, arch_i386, arch_arm64, arch_arm;
 
 /* The registers to ask the kernel for on this host. */
 uint64_t arch_sample_mask(void);

@@ -7,12 +7,6 @@ struct cfi_reader *cfi_reader_new(void);
 void cfi_reader_free(struct cfi_reader *reader);
 DEFINE_CLEANUP(struct cfi_reader *, cfi_reader_free)
 
-/* A rule, and the addresses that it holds for. */
-struct rule_span {
-	struct rule rule;
-	uint64_t start, end;
-};
-
 /* RULE_NONE if the entry is malformed. Adds the work that it took to *effort. */
 struct rule_span cfi_rule(struct cfi_reader *reader, const struct arch *arch, const struct fde *fde,
 			  uint64_t address, int64_t *effort);

@@ -175,6 +175,32 @@ static bool run(struct reader *reader, struct cursor program, int64_t *effort)
 	return !program.failed;
 }
 
+enum row_coverage row_coverage(const struct fde *fde, int64_t *effort)
+{
+	struct cursor program = fde->instructions;
+	enum row_coverage coverage = ROWS_EMPTY;
+	size_t first = program.position;
+
+	while (cursor_left(&program) && program.position - first < MAX_PROGRAM_BYTES) {
+		uint8_t opcode = cursor_u8(&program);
+
+		++*effort;
+		if (opcode >= DW_CFA_restore || opcode == DW_CFA_remember_state ||
+		    (opcode == DW_CFA_def_cfa_offset && cursor_left(&program) &&
+		     !program.data[program.position]))
+			return ROWS_EPILOGUE;
+		if (opcode >= DW_CFA_advance_loc1 && opcode <= DW_CFA_advance_loc4)
+			cursor_take(&program, 1U << (opcode - DW_CFA_advance_loc1));
+		else if (opcode >= DW_CFA_offset)
+			cursor_uleb(&program);
+		else if (opcode < DW_CFA_advance_loc)
+			read_operands(&program, operands[opcode]);
+		if (opcode != DW_CFA_nop)
+			coverage = ROWS_PROLOGUE;
+	}
+	return coverage;
+}
+
 static bool emit(struct row *row, const uint8_t *start, size_t bytes)
 {
 	if (bytes > ROW_MAX_BYTES - row->bytes)

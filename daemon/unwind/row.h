@@ -13,3 +13,10 @@ struct row {
 
 /* False if the entry is malformed. Adds the bytes that it read to *effort. */
 bool row_extract(struct row *row, const struct fde *fde, uint64_t address, int64_t *effort);
+
+/* Whether the entry follows its function into an epilogue, or has nothing to follow. */
+enum row_coverage {
+	ROWS_EMPTY,
+	ROWS_PROLOGUE,
+	ROWS_EPILOGUE,
+} row_coverage(const struct fde *fde, int64_t *effort);

@@ -49,7 +49,9 @@ struct rule {
 	bool is_inferred : 1;	  /* from the instructions: the return address must follow a call */
 	bool is_unproven : 1; /* a frame pointer that may be a caller's: look for skipped frames */
 	bool keeps_chain : 1; /* the frame pointer points at this frame's own record */
+	bool loses_sp : 1;    /* the caller's stack pointer is at the CFA or anywhere above */
 	int32_t cfa_offset;
+	uint32_t lost; /* preserved registers that were overwritten, and saved who knows where */
 	union {
 		struct {
 			uint8_t saved[RULE_MAX_SAVES];
@@ -57,6 +59,12 @@ struct rule {
 		};
 		struct general_rule *general; /* owned */
 	};
+};
+
+/* A rule, and the addresses that it holds for. */
+struct rule_span {
+	struct rule rule;
+	uint64_t start, end;
 };
 
 static inline struct rule rule_offsets(uint8_t cfa_register, int32_t cfa_offset,
@@ -75,13 +83,22 @@ static inline bool rule_save(struct rule *rule, uint8_t number, int64_t offset)
 	return true;
 }
 
-static inline bool rule_saves_at(const struct rule *rule, uint8_t number, int64_t offset)
+static inline bool rule_find(const struct rule *rule, uint8_t number, int *offset)
 {
 	for (unsigned i = 0; rule->kind == RULE_OFFSETS && i < rule->save_count; i++) {
-		if (rule->saved[i] == number)
-			return rule->offsets[i] == offset;
+		if (rule->saved[i] == number) {
+			*offset = rule->offsets[i];
+			return true;
+		}
 	}
 	return false;
+}
+
+static inline bool rule_saves_at(const struct rule *rule, uint8_t number, int64_t offset)
+{
+	int found;
+
+	return rule_find(rule, number, &found) && found == offset;
 }
 
 static inline void rule_deinit(struct rule *rule)

@@ -2,8 +2,10 @@
 
 #include <string.h>
 
+#include "daemon/unwind/arm_exidx.h"
 #include "daemon/unwind/cache.h"
 #include "daemon/unwind/jitcode.h"
+#include "daemon/unwind/row.h"
 
 /* Generated code is replaced without notice, so its rules are kept for no longer than this. */
 #define JIT_RULE_NS (30 * NS_PER_S)
@@ -110,7 +112,7 @@ static struct rule_span from_cfi(struct binary_code *source, const struct fde *f
 		struct asker before = source->asker;
 		struct rule planted = { RULE_NONE };
 
-		if (!arch->follows_call(arch, &source->code, site.pc))
+		if (!arch->follows_call(arch, &source->code, site.pc | site.is_thumb))
 			planted = arch->infer(arch, &source->code, site);
 		source->asker.went_without = before.went_without;
 		if (planted.is_planted)
@@ -125,6 +127,52 @@ static struct rule_span from_cfi(struct binary_code *source, const struct fde *f
 	return span;
 }
 
+/*
+ * On ARM, clang's CFI and that of much assembly hold only at calls. On 32-bit ARM, gcc's skips
+ * steps of a long epilogue, and glibc gives an empty entry to assembly of any kind.
+ */
+static struct rule_span from_checked_cfi(struct binary_code *source, const struct fde *fde,
+					 struct site site)
+{
+	struct search *search = source->search;
+	const struct arch *arch = search->arch;
+	struct rule_span span = from_cfi(source, fde, site), body = { span.rule };
+
+	if (!arch->refine)
+		return span;
+	enum row_coverage coverage = row_coverage(fde, &search->effort);
+	if (coverage != ROWS_PROLOGUE && arch->word_bytes == 8)
+		return span;
+	span.start = site.pc - site.is_return;
+	span.end = span.start + 1;
+	if (site.is_return || span.rule.kind != RULE_OFFSETS)
+		return span;
+	if (coverage == ROWS_PROLOGUE) {
+		body.rule =
+			cfi_rule(search->rules->cfi, arch, fde, fde->end - 1, &search->effort).rule;
+		body.start = fde->start;
+		body.end = fde->end;
+	}
+	span.rule = arch->refine(arch, &source->code, site, &body);
+	rule_deinit(&body.rule);
+	return span;
+}
+
+static struct rule from_exidx(struct binary_code *source, const struct exidx_entry *entry,
+			      struct site site)
+{
+	const struct arch *arch = source->search->arch;
+	struct rule_span body = { arm_exidx_rule(entry), entry->start, entry->end };
+	int offset;
+
+	if (!body.rule.kind)
+		return arch->infer(arch, &source->code, site);
+	if (site.is_return && rule_find(&body.rule, arch->link, &offset) &&
+	    arch->follows_call(arch, &source->code, site.pc | site.is_thumb))
+		return body.rule;
+	return arch->refine(arch, &source->code, site, site.is_return ? NULL : &body);
+}
+
 static struct rule_span derive(struct binary_code *source, struct site site)
 {
 	const struct tables *tables = &source->contents->tables;
@@ -132,6 +180,7 @@ static struct rule_span derive(struct binary_code *source, struct site site)
 	uint64_t address = site.pc - site.is_return;
 	struct rule_span span = { .start = address, .end = address + 1 };
 	const struct go_row *row = tables_go_row(tables, address);
+	struct exidx_entry entry;
 	struct fde fde;
 
 	if (row) {
@@ -141,7 +190,9 @@ static struct rule_span derive(struct binary_code *source, struct site site)
 			span.end = tables->base + row[1].start;
 		}
 	} else if (find_fde(source, address, &fde)) {
-		span = from_cfi(source, &fde, site);
+		span = from_checked_cfi(source, &fde, site);
+	} else if (exidx_find(&tables->exidx, address, &entry)) {
+		span.rule = from_exidx(source, &entry, site);
 	} else {
 		span.rule = arch->infer(arch, &source->code, site);
 	}
@@ -202,4 +253,22 @@ int rules_follows_call(struct search *search, struct mapping *mapping, uint64_t 
 		return -1;
 	rule_cache_add_call(search->rules->cache, owner, pc, follows);
 	return follows;
+}
+
+bool rules_sets_fp(struct search *search, struct mapping *mapping, uint64_t address)
+{
+	uint64_t owner = mapping->binary->serial;
+	int sets = rule_cache_find_call(search->rules->cache, owner, ~address);
+	struct binary_code source;
+	struct fde fde;
+
+	if (sets >= 0)
+		return sets;
+	source_open(&source, search, mapping);
+	sets = source.contents && find_fde(&source, address, &fde) &&
+	       search->arch->sets_fp(&source.code, fde.start, fde.end);
+	if (!source_close(&source))
+		return false;
+	rule_cache_add_call(search->rules->cache, owner, ~address, sets);
+	return sets;
 }

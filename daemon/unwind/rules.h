@@ -37,3 +37,6 @@ const struct rule *rules_for_jit(struct search *search, struct site site, bool m
 
 /* Whether a call ends at that address of the binary: 1, 0, or -1 if the code is not at hand. */
 int rules_follows_call(struct search *search, struct mapping *mapping, uint64_t pc);
+
+/* True if the function at that address is known to point the frame pointer at its record. */
+bool rules_sets_fp(struct search *search, struct mapping *mapping, uint64_t address);

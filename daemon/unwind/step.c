@@ -21,7 +21,8 @@ static uint64_t surviving(const struct arch *arch, const struct rule *rule, uint
 {
 	bool is_link = rule->return_column == arch->link;
 
-	return known & (arch->preserved | (is_link ? REGISTER_BIT(arch->link) : 0));
+	return known & ~(uint64_t)rule->lost &
+	       (arch->preserved | (is_link ? REGISTER_BIT(arch->link) : 0));
 }
 
 static void finish(const struct arch *arch, const struct rule *rule, struct registers *registers)

@@ -22,6 +22,7 @@ struct walk {
 	bool is_return;	   /* the pc is a return address */
 	bool needs_check;  /* it came from an inferred rule */
 	bool sp_is_loose;  /* generated code may have moved its caller's stack pointer */
+	bool sp_is_lost;   /* it is only known not to be lower */
 	size_t chain_next; /* above 0 once the kernel's chain has taken over from the copy */
 };
 
@@ -68,11 +69,18 @@ static bool locate(struct walk *walk, uint64_t address, struct place *place)
 	       layout_address(&mapping->binary->layout, place->address, &place->address);
 }
 
+static uint64_t code_address(const struct arch *arch, uint64_t pc)
+{
+	return arch->code_address ? arch->code_address(pc) : pc;
+}
+
 /* True unless it is certain that no call pushed this word. */
 static bool may_be_return(struct walk *walk, uint64_t word)
 {
 	struct place place;
 
+	if (walk->search.arch->word_bytes == 8)
+		word = code_address(walk->search.arch, word);
 	if (word < 4 * KIB || word - walk->stack.address < MIB || !locate(walk, word - 1, &place))
 		return false;
 	return place.state != MAPPING_BINARY ||
@@ -117,7 +125,10 @@ static const struct rule *jit_rule(struct walk *walk, struct site site)
 	const struct arch *arch = walk->search.arch;
 	const struct rule *rule = rules_for_jit(&walk->search, site, false);
 
-	if (!rule && fp_is_own(walk))
+	/* A leaf may have its caller in the link register, and on 32-bit ARM layouts differ. */
+	bool is_plain = arch->link == REGISTER_NONE || (site.is_return && arch->word_bytes == 8);
+
+	if (!rule && is_plain && fp_is_own(walk))
 		return &arch->frame_rule;
 	if (!rule && !(rule = rules_for_jit(&walk->search, site, true)))
 		return NULL;
@@ -146,7 +157,7 @@ static bool join_chain(struct walk *walk)
 			return true;
 		}
 		if (!stack_read(&walk->stack, fp + arch->word_bytes, arch->word_bytes, &pc) ||
-		    pc != capture->chain[next] ||
+		    code_address(arch, pc) != code_address(arch, capture->chain[next]) ||
 		    !stack_read(&walk->stack, fp, arch->word_bytes, &fp))
 			break;
 	}
@@ -164,9 +175,40 @@ static enum walk_end copy_end(const struct walk *walk, const struct rule *rule)
 	return walk->stack.bytes > CAPTURE_STACK_BYTES - 4 * KIB ? END_COPY_LIMIT : END_COPY_SHORT;
 }
 
+/* Whether the frame pointer points at the record of the frame that was entered last. */
+static bool keeps_chain(struct walk *walk, const struct rule *rule)
+{
+	const struct arch *arch = walk->search.arch;
+	const struct place *place = &walk->result->places[walk->result->depth - 1];
+	int offset;
+
+	if (rule->keeps_chain || !arch->sets_fp)
+		return rule->keeps_chain;
+	return walk->is_return && place->state == MAPPING_BINARY &&
+	       rule_find(rule, arch->fp, &offset) &&
+	       rule_saves_at(rule, arch->link, offset + arch->word_bytes) &&
+	       rules_sets_fp(&walk->search, place->mapping, place->address);
+}
+
+/* After a step by the frame pointer, a rule that counts from the stack pointer needs it back. */
+static bool regain_sp(struct walk *walk, const struct rule *rule)
+{
+	const struct arch *arch = walk->search.arch;
+	uint64_t *values = walk->registers.value;
+	int offset;
+
+	if (rule->kind == RULE_OFFSETS && rule->cfa_register != arch->sp)
+		return true;
+	if (!fp_is_known(walk) || !rule_find(rule, arch->fp, &offset) || !keeps_chain(walk, rule))
+		return false;
+	values[arch->sp] = values[arch->fp] - offset - rule->cfa_offset;
+	return true;
+}
+
 static enum walk_end follow_chain(struct walk *walk, const struct rule *rule)
 {
-	if (!rule->keeps_chain || rule->is_unproven || (!walk->chain_next && !join_chain(walk)) ||
+	if (!keeps_chain(walk, rule) || rule->is_unproven ||
+	    (!walk->chain_next && !join_chain(walk)) ||
 	    walk->chain_next == walk->capture->chain_depth)
 		return copy_end(walk, rule);
 	walk->registers.value[walk->search.arch->pc] = walk->capture->chain[walk->chain_next++];
@@ -185,7 +227,7 @@ static enum walk_end step(struct walk *walk, const struct rule *rule)
 		return END_NO_RULE;
 	if (walk->chain_next)
 		return follow_chain(walk, rule);
-	if (rule->is_unproven && !fp_is_own(walk))
+	if ((rule->is_unproven && !fp_is_own(walk)) || (walk->sp_is_lost && !regain_sp(walk, rule)))
 		return END_NO_RULE;
 
 	enum step_result result =
@@ -213,13 +255,21 @@ static enum walk_end enter(struct walk *walk, const struct rule **rule)
 {
 	struct walk_result *result = walk->result;
 	struct place *place = &result->places[result->depth];
-	uint64_t pc = walk->registers.value[walk->search.arch->pc];
+	const struct arch *arch = walk->search.arch;
+	uint64_t pc = code_address(arch, walk->registers.value[arch->pc]);
 
 	if (!locate(walk, pc - walk->is_return, place))
 		return walk->needs_check ? END_NO_RULE : END_NO_MAPPING;
 	struct site site = { place->address + walk->is_return, walk->is_return,
-			     place->state == MAPPING_JIT };
+			     place->state == MAPPING_JIT,
+			     (walk->registers.value[arch->pc] ^ pc) & 1 };
 
+	if (arch->link != REGISTER_NONE && (walk->registers.known & REGISTER_BIT(arch->link))) {
+		uint64_t link = walk->registers.value[arch->link];
+
+		if (link >= walk->region->start && link < walk->region->end)
+			site.link = site.pc + (link - pc);
+	}
 	if (site.is_jit) {
 		result->depth++;
 		return (*rule = jit_rule(walk, site)) ? END_NOT_YET : END_NO_RULE;
@@ -228,8 +278,9 @@ static enum walk_end enter(struct walk *walk, const struct rule **rule)
 		result->depth += !walk->needs_check;
 		return place->state == MAPPING_BINARY ? END_FOREIGN : END_UNREADABLE;
 	}
-	int follows_call =
-		walk->needs_check ? rules_follows_call(&walk->search, place->mapping, site.pc) : 1;
+	int follows_call = walk->needs_check ? rules_follows_call(&walk->search, place->mapping,
+								  site.pc | site.is_thumb)
+					     : 1;
 	*rule = rules_for_binary(&walk->search, place->mapping, site);
 	bool is_planted = *rule && (*rule)->is_planted;
 	if (follows_call != 1 && !is_planted)
@@ -274,6 +325,7 @@ static enum walk_end walk_frames(struct walk *walk)
 		 */
 		bool used_guess = walk->sp_is_loose && !rule->keeps_chain;
 		walk->needs_check = (rule->is_inferred || used_guess) && walk->is_return;
+		walk->sp_is_lost = rule->loses_sp;
 		walk->sp_is_loose =
 			rule->is_inferred && rule->cfa_register == walk->search.arch->fp;
 	}

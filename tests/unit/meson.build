@@ -36,3 +36,4 @@ endforeach
 executable('list_symbols', 'list_symbols.c', dependencies: daemon)
 executable('compare_libdwfl', 'compare_libdwfl.c', dependencies: daemon)
 executable('compare_inference', 'compare_inference.c', dependencies: daemon)
+executable('check_arm_rules', 'check_arm_rules.c', dependencies: daemon)

@@ -1,0 +1,146 @@
+/* 64-bit ARM. Nearly all of its code has CFI; the instructions cover the PLT and the rest. */
+#include <elf.h>
+#include <string.h>
+
+#include "daemon/unwind/arm_decode.h"
+#include "daemon/unwind/arm_infer.h"
+
+#define SAMPLED_REGISTERS 33
+#define FIRST_PRESERVED 19
+#define PRESERVED 0x3ff80000 /* x19 to x29 */
+#define MAX_PROLOGUE_BYTES 4096
+
+/* From the stack pointer to the saved x0: past a siginfo, uc_flags to uc_sigmask, and an address.
+ */
+#define SIGNAL_CONTEXT_BYTES (128 + 176 + 8)
+#define MOV_X8_SIGRETURN 0xd2801168
+#define SVC_0 0xd4000001
+#define MOV_X0_X19 0xaa1303e0
+
+static bool load(const struct user_capture *capture, struct registers *registers)
+{
+	if (capture->register_count != SAMPLED_REGISTERS)
+		return false;
+	memcpy(registers->value, capture->registers, SAMPLED_REGISTERS * sizeof(uint64_t));
+	registers->known = REGISTER_BIT(SAMPLED_REGISTERS) - 1;
+	return true;
+}
+
+/* Which bits hold a signature depends on the kernel's address size, so the CPU is asked. */
+static uint64_t code_address(uint64_t pc)
+{
+#ifdef __aarch64__
+	register uint64_t link __asm__("x30") = pc;
+
+	__asm__("hint 7" : "+r"(link)); /* XPACLRI, or nothing where nothing is signed */
+	return link;
+#else
+	return pc & ((UINT64_C(1) << 48) - 1);
+#endif
+}
+
+static uint32_t word_at(struct code *code, uint64_t address)
+{
+	uint32_t word;
+
+	return code->read(code, address, &word, sizeof(word)) == sizeof(word) ? word : 0;
+}
+
+static struct rule signal_rule(void)
+{
+	struct rule rule = rule_offsets(ARM64_SP, SIGNAL_CONTEXT_BYTES, ARM64_PC);
+
+	for (unsigned number = ARM64_PC; number >= FIRST_PRESERVED; number--) {
+		if (!rule_save(&rule, number, 8 * number))
+			rule.lost |= 1U << number;
+	}
+	rule.is_signal_frame = rule.is_planted = true;
+	return rule;
+}
+
+/* Where a signal handler returns to, which has no CFI in the vDSO, and where makecontext()'s does.
+ */
+static struct rule planted_rule(struct code *code, struct site site)
+{
+	for (unsigned back = 0; back <= (site.is_return ? 0 : 8); back += 4) {
+		if (word_at(code, site.pc - back) == MOV_X8_SIGRETURN &&
+		    word_at(code, site.pc - back + 4) == SVC_0)
+			return signal_rule();
+	}
+	/* Then comes a CBNZ x0 to setcontext(). */
+	for (unsigned ahead = 0; site.is_return && ahead <= 4; ahead += 4) {
+		if (word_at(code, site.pc + ahead) == MOV_X0_X19 &&
+		    (word_at(code, site.pc + ahead + 4) & 0xff00001f) == 0xb5000000 &&
+		    !arm_follows_call(&arch_arm64, code, site.pc))
+			return (struct rule){ RULE_ROOT, .is_planted = true };
+	}
+	return (struct rule){ RULE_NONE };
+}
+
+static struct rule infer_with(const struct arch *arch, struct code *code, struct site site,
+			      const struct rule_span *body)
+{
+	struct rule rule = planted_rule(code, site);
+
+	if (rule.kind)
+		return rule;
+	if (site.is_jit && site.is_return)
+		return arch->frame_rule;
+	struct arm_inference inference = arm_infer(arch, code, site, body);
+
+	if (inference.rule.kind || !inference.has_frame)
+		return inference.rule;
+	rule = arch->frame_rule;
+	rule.is_unproven = !site.is_jit;
+	return rule;
+}
+
+static struct rule infer(const struct arch *arch, struct code *code, struct site site)
+{
+	return infer_with(arch, code, site, NULL);
+}
+
+/* gcc counts from sp even where x29 points at the record, so its CFI does not tell. */
+static bool sets_fp(struct code *code, uint64_t start, uint64_t end)
+{
+	struct arm_instruction instruction;
+	int32_t record = INT32_MIN;
+
+	for (uint64_t pc = start; pc < MIN(end, start + MAX_PROLOGUE_BYTES); pc += 4) {
+		arm64_decode(&instruction, word_at(code, pc), pc);
+		if (instruction.base != ARM64_SP || instruction.registers[0] != ARM64_FP)
+			continue;
+		if (instruction.effect == EFFECT_STORE)
+			record = instruction.offset - instruction.writeback;
+		else if (instruction.effect == EFFECT_ADD)
+			return instruction.offset == record;
+	}
+	return false;
+}
+
+static struct rule go_rule(const struct arch *arch, struct go_row row, struct site site)
+{
+	return arm_go_rule(arch, row, site, 16);
+}
+
+const struct arch arch_arm64 = {
+	.machine = EM_AARCH64,
+	.word_bytes = 8,
+	.sp = ARM64_SP,
+	.fp = ARM64_FP,
+	.pc = ARM64_PC,
+	.link = ARM64_LR,
+	.preserved = PRESERVED,
+	/* The record may be anywhere in its frame. */
+	.frame_rule = { RULE_OFFSETS, ARM64_FP, ARM64_LR, 2, .is_inferred = true,
+			.keeps_chain = true, .loses_sp = true,
+			.lost = PRESERVED & ~(1U << ARM64_FP), .cfa_offset = 16,
+			.saved = { ARM64_FP, ARM64_LR }, .offsets = { -16, -8 } },
+	.load = load,
+	.code_address = code_address,
+	.infer = infer,
+	.refine = infer_with,
+	.follows_call = arm_follows_call,
+	.sets_fp = sets_fp,
+	.go_rule = go_rule,
+};
