@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/cursor.h"
+#include "daemon/binary/sections.h"
 
 #define MAX_PROGRAM_HEADERS 256
 #define MAX_NOTE_BYTES (64 * KIB)
@@ -79,6 +80,17 @@ static bool sections_are_sane(int fd, unsigned word, uint64_t offset, unsigned c
 	return !(flags & SHF_COMPRESSED) && cursor_uint(&header, word) <= MAX_SECTION_NAME_BYTES;
 }
 
+/* Go's linker leaves the note out of the program headers. */
+static void read_build_id_section(struct layout *layout, int fd)
+{
+	CLEANUP(elf_end) Elf *elf = elf_begin(fd, ELF_C_READ, NULL);
+	GElf_Shdr header;
+
+	if (elf && section_find(elf, ".note.gnu.build-id", &header))
+		read_build_id(layout, fd, &(struct segment){ 0, header.sh_offset, header.sh_size },
+			      4);
+}
+
 int layout_read(struct layout *layout, int fd)
 {
 	uint8_t data[sizeof(Elf64_Ehdr)];
@@ -113,6 +125,8 @@ int layout_read(struct layout *layout, int fd)
 		return error;
 	for (size_t at = 0; at < size; at += each)
 		read_program_header(layout, fd, cursor_at(table, size, at));
+	if (!layout->build_id[0] && layout->has_sections)
+		read_build_id_section(layout, fd);
 	return layout->segment_count ? 0 : -ENOEXEC;
 }
 

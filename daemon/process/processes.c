@@ -274,6 +274,15 @@ static bool owner_is_running(struct processes *processes, const struct snapshot 
 	return owner && owner->space->image == snapshot->image && !owner->exited_ns;
 }
 
+/* Nothing reports mremap, and an earlier reading may have failed. */
+static bool should_reread(const struct process *process, pid_t tid, uint64_t pc, int64_t time_ns)
+{
+	bool has_gone = process->exited_ns && tid == process->pid;
+
+	return !has_gone && !space_is_pending(process->space) && time_ns >= process->reread_ns &&
+	       !space_find(process->space, pc);
+}
+
 struct space *processes_space(struct processes *processes, pid_t pid, pid_t tid, uint64_t pc,
 			      int64_t time_ns)
 {
@@ -285,10 +294,7 @@ struct space *processes_space(struct processes *processes, pid_t pid, pid_t tid,
 	if (is_unread &&
 	    (snapshot->image == process->space->image || owner_is_running(processes, snapshot))) {
 		start_reading(processes, snapshot, snapshot->pid == pid ? tid : snapshot->pid);
-	} else if (is_unread ||
-		   (!space_is_pending(process->space) && time_ns >= process->reread_ns &&
-		    !space_find(process->space, pc))) {
-		/* Nothing reports mremap, and an earlier reading may have failed. */
+	} else if (is_unread || should_reread(process, tid, pc, time_ns)) {
 		struct space *space = space_edit(&process->space);
 
 		snapshot_put(space->snapshot);

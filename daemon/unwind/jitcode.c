@@ -12,7 +12,7 @@
 
 struct window {
 	struct code code;
-	pid_t tid;
+	pid_t pid, tid;
 	uint64_t image, start;
 	int64_t started_ns;
 	size_t bytes;
@@ -62,6 +62,9 @@ static void fetch(void *context)
 		remote[i] = (struct iovec){ (char *)(uintptr_t)window->start + i * PIECE_BYTES,
 					    PIECE_BYTES };
 	ssize_t bytes = process_vm_readv(window->tid, &local, 1, remote, PIECES, 0);
+	/* Either may have exited. */
+	if (bytes < 0)
+		bytes = process_vm_readv(window->pid, &local, 1, remote, PIECES, 0);
 	window->bytes = MAX(bytes, 0);
 }
 
@@ -87,7 +90,8 @@ struct code *jit_windows_find(struct jit_windows *windows, uint64_t image, uint6
 		errand_put(slot->errand);
 		slot->window = NEW(struct window);
 		slot->window->code.read = read_window;
-		slot->window->tid = asker->pid;
+		slot->window->pid = asker->pid;
+		slot->window->tid = asker->tid;
 		slot->window->image = image;
 		slot->window->start = start;
 		slot->window->started_ns = asker->now_ns;

@@ -109,7 +109,10 @@ def test_generated_code_never_loses_a_caller(space):
 
 def test_go_stripped(space):
     space.shell("GOCACHE=/tmp/profd-go-cache go build -ldflags='-s -w' -o subject $SRC/chain.go")
-    _, stacks = profile(space)
+    daemon, stacks = profile(space)
+    notes = space.shell("readelf -n subject")
+    if build_id := re.search(r"^ +Build ID: (\w+)", notes, re.MULTILINE):
+        assert build_id[1] in daemon.ctl("dump", "--format", "json").stdout
     assert_share(stacks, r"^subject;runtime\.goexit;runtime\.main;main\.main;main\.outer", 0.85)
     assert count(stacks, r"\[truncated\]") <= 0.03 * stacks.total()
 
