@@ -126,7 +126,7 @@ void demangler_run(struct demangler *demangler, char **names, size_t count)
 	struct batch batch = { demangler };
 
 	pthread_mutex_lock(&demangler->lock);
-	for (char **name = names; name < names + count; name++) {
+	for (char **name = names; count && name < names + count; name++) {
 		if (strncmp(*name, "_Z", 2) != 0 && strncmp(*name, "_R", 2) != 0)
 			continue;
 		XXH128_hash_t key = XXH3_128bits(*name, strlen(*name));
