@@ -17,6 +17,7 @@ binaries_new(const struct config *config, size_t limit_bytes,
 
 	*binaries = (struct binaries){ config, sighted, context, limit_bytes,
 				       PTHREAD_MUTEX_INITIALIZER };
+	sem_init(&binaries->turn, false, 1);
 	elf_version(EV_CURRENT);
 	return binaries;
 }

@@ -14,6 +14,7 @@
 
 /* File times come from a clock that lags by up to a tick. */
 #define TICK_NS (10 * NS_PER_MS)
+#define LARGE_FILE_BYTES (4 * MIB)
 
 static int64_t file_time_ns(struct timespec time)
 {
@@ -66,6 +67,14 @@ static void report_sighting(const struct load *load, struct binary *binary, int 
 	binaries->sighted(binaries->context, &sighting);
 }
 
+/* Large tables load one at a time, to bound memory, unless the one in front is stuck. */
+static bool take_turn(struct binaries *binaries)
+{
+	struct timespec due = timespec_from_ns(clock_ns(CLOCK_REALTIME) + 2 * NS_PER_S);
+
+	return !sem_timedwait(&binaries->turn, &due);
+}
+
 static void load_contents(struct binaries *binaries, struct binary *binary, int fd,
 			  const struct file_stamp *stamp)
 {
@@ -75,7 +84,12 @@ static void load_contents(struct binaries *binaries, struct binary *binary, int 
 	if (is_loaded)
 		return;
 
+	bool is_large = binary->layout.file_bytes > LARGE_FILE_BYTES;
+	bool has_turn = is_large && take_turn(binaries);
 	CLEANUP(contents_put) struct contents *contents = contents_new(binary, fd);
+
+	if (has_turn)
+		sem_post(&binaries->turn);
 	if (binary->memfd < 0 && !is_unchanged(stamp, fd))
 		return;
 	pthread_mutex_lock(&binaries->lock);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <semaphore.h>
 
 #include "daemon/binary/binaries.h"
 
@@ -26,6 +27,7 @@ struct binaries {
 	struct known_file *files;
 	struct binary *foreign_vdso; /* the last one that was read from a process */
 	uint64_t loads, evictions, failures;
+	sem_t turn;
 };
 
 enum load_kind {

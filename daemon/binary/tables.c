@@ -7,6 +7,7 @@
 #include "daemon/binary/sections.h"
 
 #define COMPRESSED_WITH_ZSTD 2 /* ELFCOMPRESS_ZSTD, which older headers lack */
+#define MAX_COMPRESSION 32
 #define MAX_GO_ROWS (TABLE_MAX_BYTES / 4 / sizeof(struct go_row))
 
 static uint8_t *read_table(int fd, uint64_t offset, uint64_t bytes)
@@ -23,7 +24,7 @@ static uint8_t *decompress(struct cursor packed, unsigned word_bytes, size_t *si
 	uint64_t bytes = cursor_uint(&packed, word_bytes);
 
 	cursor_take(&packed, word_bytes);
-	if (packed.failed || bytes > TABLE_MAX_BYTES)
+	if (packed.failed || bytes > TABLE_MAX_BYTES || bytes / MAX_COMPRESSION > packed.size)
 		return NULL;
 	AUTO_FREE uint8_t *data = xmalloc(bytes + 1);
 	const uint8_t *source = packed.data + packed.position;

@@ -11,6 +11,7 @@
 #define MAX_SPARE 24
 #define MIN_PAUSE_NS (2 * NS_PER_MS)
 #define MAX_PAUSE_NS (100 * NS_PER_MS)
+#define ROOM_WAIT_NS (50 * NS_PER_MS)
 #define MAX_WAIT_NS (FETCH_PATIENCE_NS + NS_PER_S)
 
 struct entry {
@@ -32,6 +33,7 @@ struct batch {
 struct queue {
 	const struct workshop *workshop;
 	struct batch *filling; /* the reader's */
+	int64_t waited_ns;     /* by the reader, since the last flush */
 	ARRAY(pthread_t) threads;
 
 	pthread_mutex_t lock;
@@ -172,9 +174,23 @@ void queue_free(struct queue *queue)
 	free(queue);
 }
 
+/* One drain of many CPUs can be more than the queue holds. The rings have room for a short wait. */
+static void await_room(struct queue *queue)
+{
+	while (queue->in_use >= queue->limit && queue->waited_ns < ROOM_WAIT_NS) {
+		int64_t start_ns = clock_ns(CLOCK_MONOTONIC);
+		struct timespec due = timespec_from_ns(start_ns + ROOM_WAIT_NS - queue->waited_ns);
+
+		pthread_cond_broadcast(&queue->work);
+		pthread_cond_clockwait(&queue->progress, &queue->lock, CLOCK_MONOTONIC, &due);
+		queue->waited_ns += clock_ns(CLOCK_MONOTONIC) - start_ns;
+	}
+}
+
 static struct batch *fresh_batch(struct queue *queue)
 {
 	pthread_mutex_lock(&queue->lock);
+	await_room(queue);
 	bool has_room = queue->in_use < queue->limit;
 	struct batch *batch = has_room ? queue->spare : NULL;
 
@@ -230,6 +246,7 @@ bool queue_add(struct queue *queue, const struct job *job)
 
 uint64_t queue_flush(struct queue *queue)
 {
+	queue->waited_ns = 0;
 	return submit(queue, true);
 }
 

@@ -46,6 +46,8 @@ struct sampler {
 	unsigned recordings;
 	struct pace pace;
 	int64_t *throttled_ns; /* when it began, for each CPU */
+	bool was_throttled;
+	int64_t kernel_max_hz;
 	uint64_t thinned, throttles, mark;
 	int64_t swept_ns, unsettled_ns;
 	int last_error;
@@ -77,6 +79,7 @@ static void on_clock_record(void *context, const struct perf_event_header *recor
 	if (record->type == PERF_RECORD_THROTTLE) {
 		sampler->throttled_ns[cpu] = time_ns;
 		sampler->throttles++;
+		sampler->was_throttled = true;
 	} else if (record->type == PERF_RECORD_UNTHROTTLE && sampler->throttled_ns[cpu]) {
 		pace_throttled(&sampler->pace, time_ns - TAKE_OR(sampler->throttled_ns[cpu], 0));
 	}
@@ -108,14 +111,22 @@ static int64_t drain(struct sampler *sampler)
 	return until_ns;
 }
 
+static int64_t kernel_max_hz(void)
+{
+	return read_setting("/proc/sys/kernel/perf_event_max_sample_rate", INT32_MAX);
+}
+
 /* Queries and recordings are asked for, so they are not charged to the budget. */
 static void review_pace(struct sampler *sampler, int64_t now_ns)
 {
 	int64_t used_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) + intake_cpu_ns(sampler->intake) +
 			  store_cpu_ns(sampler->store) + errands_cpu_ns();
 
+	/* A lowered limit shows as throttling; a raised one only matters while the rate is down. */
+	if (TAKE_OR(sampler->was_throttled, false) || sampler->pace.factor > 1)
+		sampler->kernel_max_hz = kernel_max_hz();
 	if (!pace_review(&sampler->pace, now_ns, sampler->recordings ? -1 : used_ns,
-			 read_setting("/proc/sys/kernel/perf_event_max_sample_rate", INT32_MAX)))
+			 sampler->kernel_max_hz))
 		return;
 	uint64_t period_ns = sampler->pace.factor * sampler->pace.period_ns;
 
@@ -281,8 +292,8 @@ static bool start(struct sampler *sampler, struct symbols *symbols)
 		return false;
 	}
 	pace_init(&sampler->pace, config->frequency_hz, config->cpu_budget * cpus, now_ns);
-	pace_review(&sampler->pace, now_ns, -1,
-		    read_setting("/proc/sys/kernel/perf_event_max_sample_rate", INT32_MAX));
+	sampler->kernel_max_hz = kernel_max_hz();
+	pace_review(&sampler->pace, now_ns, -1, sampler->kernel_max_hz);
 	add_own_sources(sampler, cpus);
 
 	int opened = cpus_check(&sampler->cpus, sampler->tracking, now_ns);
