@@ -41,7 +41,8 @@ void unsaved_unref(struct unsaved *unsaved)
 {
 	if (--unsaved->references)
 		return;
-	epoch_unref(unsaved->epoch);
+	if (unsaved->sequence)
+		epoch_unref(unsaved->epoch);
 	free(unsaved);
 }
 
@@ -93,15 +94,16 @@ static int compare_by_minute(const void *left, const void *right)
 }
 
 /* Makes a bucket for each minute that the entries touch. Reorders them. */
-static void pack_entries(struct backlog *backlog, const struct series *series,
-			 struct entry *entries, size_t count, unsaved_list *list)
+static void pack_tally(struct tally *tally, struct epoch *epoch, unsaved_list *list)
 {
+	struct entry *entries = tally->entries.items;
+	size_t count = tally->entries.count;
+
 	qsort(entries, count, sizeof(*entries), compare_by_minute);
 	for (size_t start = 0, end; start < count; start = end) {
 		int64_t time_s = entries[start].time_s,
 			minute_s = time_s - time_s % BUCKET_MAX_SECONDS;
-		struct bucket_writer writer = { .bucket = { backlog->epoch->id, 0, time_s,
-							    time_s } };
+		struct bucket_writer writer = { .bucket = { epoch->id, 0, time_s, time_s } };
 
 		for (end = start;
 		     end < count && entries[end].time_s < minute_s + BUCKET_MAX_SECONDS; end++) {
@@ -116,11 +118,9 @@ static void pack_entries(struct backlog *backlog, const struct series *series,
 
 		*unsaved = (struct unsaved){
 			.references = 1,
-			.sequence = ++backlog->last_sequence,
-			.boot_s = boot_s(backlog),
-			.series = *series,
+			.series = tally->series,
 			.bucket = writer.bucket,
-			.epoch = epoch_ref(backlog->epoch),
+			.epoch = epoch,
 			.bytes = writer.out.count,
 		};
 		memcpy(unsaved->data, writer.out.items, writer.out.count);
@@ -129,14 +129,27 @@ static void pack_entries(struct backlog *backlog, const struct series *series,
 	}
 }
 
-void backlog_copy_tallies(struct backlog *backlog, unsaved_list *list)
+tally_list backlog_copy_tallies(const struct backlog *backlog)
 {
-	ARRAY_FOREACH (tally, backlog->tallies) {
-		AUTO_FREE struct entry *copy =
-			xmemdup(tally->entries.items, ARRAY_BYTES(tally->entries));
+	tally_list copies = { 0 };
 
-		pack_entries(backlog, &tally->series, copy, tally->entries.count, list);
+	ARRAY_FOREACH (tally, backlog->tallies) {
+		struct tally copy = { .series = tally->series,
+				      .entries.count = tally->entries.count };
+
+		copy.entries.items = xmemdup(tally->entries.items, ARRAY_BYTES(tally->entries));
+		ARRAY_PUSH(copies, copy);
 	}
+	return copies;
+}
+
+void tallies_pack(tally_list copies, struct epoch *epoch, unsaved_list *list)
+{
+	ARRAY_FOREACH (copy, copies) {
+		pack_tally(copy, epoch, list);
+		free(copy->entries.items);
+	}
+	free(copies.items);
 }
 
 /* What dropping that bucket would free. An ended epoch goes with its last bucket. */
@@ -201,15 +214,23 @@ static void shed(struct backlog *backlog)
 	backlog->buckets.count = kept;
 }
 
-static void pack_tallies(struct backlog *backlog)
+static void empty_tallies(struct backlog *backlog)
 {
+	size_t first = backlog->buckets.count;
+
 	ARRAY_FOREACH (tally, backlog->tallies) {
 		if (!tally->entries.count)
 			continue;
-		pack_entries(backlog, &tally->series, tally->entries.items, tally->entries.count,
-			     &backlog->buckets);
+		pack_tally(tally, backlog->epoch, &backlog->buckets);
 		tally->entries.count = 0;
 		memset(tally->index.slots, 0, INDEX_BYTES(tally->index));
+	}
+	for (size_t i = first; i < backlog->buckets.count; i++) {
+		struct unsaved *unsaved = backlog->buckets.items[i];
+
+		unsaved->sequence = ++backlog->last_sequence;
+		unsaved->boot_s = boot_s(backlog);
+		epoch_ref(unsaved->epoch);
 	}
 	backlog->entries = 0;
 	/* Tallies keep their memory for the next round, but those of old recordings must go. */
@@ -219,7 +240,7 @@ static void pack_tallies(struct backlog *backlog)
 
 void backlog_pack(struct backlog *backlog)
 {
-	pack_tallies(backlog);
+	empty_tallies(backlog);
 	shed(backlog);
 }
 
@@ -227,7 +248,7 @@ void backlog_end_epoch(struct backlog *backlog)
 {
 	int64_t next = backlog->epoch->id + 1;
 
-	pack_tallies(backlog);
+	empty_tallies(backlog);
 	epoch_retire(backlog->epoch);
 	epoch_unref(backlog->epoch);
 	backlog_init(backlog, next);

@@ -10,8 +10,8 @@
 /* Constant but for `references`. */
 struct unsaved {
 	unsigned references;
-	int64_t sequence;
-	int64_t boot_s; /* CLOCK_BOOTTIME when it was packed */
+	int64_t sequence; /* 0 in a bucket that was made for a reader */
+	int64_t boot_s;	  /* CLOCK_BOOTTIME when it was packed */
 	struct series series;
 	struct bucket bucket;
 	struct epoch *epoch;
@@ -27,6 +27,8 @@ struct tally {
 	struct index index;
 };
 
+typedef ARRAY(struct tally) tally_list;
+
 struct backlog {
 	int64_t (*clock_ns)(clockid_t clock);
 	size_t epoch_memory_bytes, epoch_disk_bytes, limit_bytes;
@@ -34,7 +36,7 @@ struct backlog {
 	struct epoch *epoch;
 	int64_t epoch_boot_s; /* when it got its first content */
 	uint64_t epoch_samples;
-	ARRAY(struct tally) tallies;
+	tally_list tallies;
 	size_t entries; /* in all tallies */
 
 	unsaved_list buckets;
@@ -56,8 +58,11 @@ void backlog_add_gap(struct backlog *backlog, const struct series *series, int64
 /* Turns the tallies into buckets. If these are too many, the oldest become lost samples. */
 void backlog_pack(struct backlog *backlog);
 
-/* Appends buckets with what the tallies hold, and leaves the tallies as they are. */
-void backlog_copy_tallies(struct backlog *backlog, unsaved_list *list);
+/* For a reader, who packs the copies without the lock. */
+tally_list backlog_copy_tallies(const struct backlog *backlog);
+
+/* Frees the copies and appends buckets, which borrow the epoch. */
+void tallies_pack(tally_list copies, struct epoch *epoch, unsaved_list *list);
 
 /* Lets go of the first buckets, which are on disk now. */
 void backlog_release(struct backlog *backlog, size_t count);

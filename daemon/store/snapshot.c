@@ -66,11 +66,13 @@ static struct snapshot *snapshot_take(struct store *store, bool tallies)
 			ARRAY_PUSH(snapshot->unsaved, *next);
 		}
 	}
-	if (tallies)
-		backlog_copy_tallies(&store->backlog, &snapshot->unsaved);
+
+	tally_list copies = tallies ? backlog_copy_tallies(&store->backlog) : (tally_list){ 0 };
+
 	snapshot->current = epoch_ref(store->backlog.epoch);
 	snapshot->current_view = snapshot->current->dictionary;
 	pthread_mutex_unlock(&store->lock);
+	tallies_pack(copies, snapshot->current, &snapshot->unsaved);
 	return snapshot;
 }
 

@@ -355,6 +355,7 @@ static void test_bad_and_cancelled_requests(void **state)
 					 { ALL_TIME, .pid = ONE_OF("7x") },
 					 { ALL_TIME, .uid = ONE_OF("-1") },
 					 { 10, 5 } };
+	static atomic_bool cancelled = true;
 	struct profile *profile = NULL;
 	json_object *reply = NULL;
 
@@ -369,7 +370,7 @@ static void test_bad_and_cancelled_requests(void **state)
 			query_timeline(&rig.query, &(struct timeline_request){ bad[i] }, &reply),
 			-EINVAL);
 	}
-	rig.query.cancelled = &(atomic_bool){ true };
+	rig.query.cancelled = &cancelled;
 	assert_int_equal(query_binaries(&rig.query, &(struct selection){ ALL_TIME }, &reply),
 			 -ECANCELED);
 	assert_null(profile);
