@@ -224,19 +224,20 @@ static sqlite3_stmt *prepare(struct database *database, const char *sql)
 }
 
 sqlite3_stmt *database_bind(struct database *database, const char *sql,
-			    const struct database_value *values)
+			    const struct database_value *values, int count)
 {
 	sqlite3_stmt *statement = database->error ? NULL : prepare(database, sql);
-	int count = statement ? sqlite3_bind_parameter_count(statement) : 0;
 
-	for (int i = 1; i <= count; i++, values++) {
-		if (values->type == SQLITE_INTEGER)
-			check(database, sqlite3_bind_int64(statement, i, values->number));
-		else if (values->type == SQLITE_TEXT)
-			check(database, sqlite3_bind_text(statement, i, values->data, -1, NULL));
+	for (int i = 1; statement && i < count; i++) {
+		const struct database_value *value = &values[i];
+
+		if (value->type == SQLITE_INTEGER)
+			check(database, sqlite3_bind_int64(statement, i, value->number));
+		else if (value->type == SQLITE_TEXT)
+			check(database, sqlite3_bind_text(statement, i, value->data, -1, NULL));
 		else
-			check(database, sqlite3_bind_blob64(statement, i, values->data ?: "",
-							    values->number, NULL));
+			check(database, sqlite3_bind_blob64(statement, i, value->data ?: "",
+							    value->number, NULL));
 	}
 	return statement;
 }

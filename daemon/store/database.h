@@ -40,7 +40,9 @@ struct database_value {
 	{                                                                                          \
 		SQLITE_BLOB, (int64_t)(bytes), (data)                                              \
 	}
-#define DB_VALUES(...) ((const struct database_value[]){ { 0 }, __VA_ARGS__ } + 1)
+
+/* The first item keeps the list from being empty, and makes the others count from 1 as in SQL. */
+#define DB_VALUES(...) ((const struct database_value[]){ { 0 }, __VA_ARGS__ })
 
 /*
  * Opens a file for writing in WAL mode, and runs `schema` if it is new. A file of a later version
@@ -66,9 +68,10 @@ int database_end(struct database *database);
  * Starts a statement, with a value for each parameter; step through it with database_next().
  * It is prepared once and found again by the address of `sql`, which must be a constant.
  */
-#define database_query(database, sql, ...) database_bind(database, sql, DB_VALUES(__VA_ARGS__))
+#define database_query(database, sql, ...)                                                         \
+	database_bind(database, sql, DB_VALUES(__VA_ARGS__), ARRAY_SIZE(DB_VALUES(__VA_ARGS__)))
 sqlite3_stmt *database_bind(struct database *database, const char *sql,
-			    const struct database_value *values);
+			    const struct database_value *values, int count);
 
 /* Whether there is another row. database_end() finishes a statement that was left half read. */
 bool database_next(struct database *database, sqlite3_stmt *statement);

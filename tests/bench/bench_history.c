@@ -5,7 +5,6 @@
 #include <malloc.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "daemon/query/query.h"
 #include "daemon/store/store.h"
@@ -88,7 +87,7 @@ static void make_host(void)
 		snprintf(host.cgroups[service], sizeof(*host.cgroups), "/system.slice/s%u.service",
 			 service);
 		snprintf(task->comm, sizeof(task->comm), "s%u", service);
-		strcpy(task->process_comm, task->comm);
+		memcpy(task->process_comm, task->comm, sizeof(task->comm));
 	}
 	make_stacks();
 }
@@ -149,6 +148,8 @@ static double time_add_ns(struct store *store)
 	static struct stack samples[BATCH];
 	int64_t total_ns = 0;
 
+	/* An epoch that is due ends first, so that the next one gets to know every stack. */
+	store_flush(store);
 	for (unsigned i = 0; i < host.stacks; i++) {
 		samples[0] = make_sample(i, 1, frames[0]);
 		store_add(store, &samples[0]);
@@ -196,12 +197,13 @@ static void time_queries(struct store *store, const char *name, int64_t span_s, 
 	json_object_put(reply);
 }
 
+/* getrusage() would count the parent's memory from before the exec. */
 static int64_t peak_rss_bytes(void)
 {
-	struct rusage usage;
+	AUTO_FREE char *status = read_file("/proc/self/status", MIB, NULL);
+	const char *line = strstr(status ?: "", "VmHWM:");
 
-	getrusage(RUSAGE_SELF, &usage);
-	return usage.ru_maxrss * KIB;
+	return line ? strtoll(line + strlen("VmHWM:"), NULL, 10) * KIB : 0;
 }
 
 int main(int argc, char **argv)

@@ -6,7 +6,7 @@ a name, so none merge in an answer. A real profd is then started on that store a
 against it: `dump` as a report, and `timeline`, best of three for five minutes and once for all.
 
 To stay within minutes, only the last 70 minutes are replayed sample by sample. Before that, one
-sample in 10 (in 3 for the small hosts) stands for the others, which understates disk and
+sample in 10 (in 5 for the small hosts) stands for the others, which understates disk and
 `timeline`. `--full` replays every sample of the large host, and takes about ten minutes.
 
 "adding" is the peak memory of store and writer during the replay, and "querying" with a query over
@@ -29,9 +29,9 @@ MIB = 1 << 20
 LARGE = (3000, 200_000, 200, 24)
 HOSTS = {
     "64 CPUs": (*LARGE, 10),
-    "2 CPUs": (90, 10_000, 100, 24, 3),
-    "10x processes": (90, 10_000, 1000, 24, 3),
-    "10x history": (90, 10_000, 100, 240, 3),
+    "2 CPUs": (90, 10_000, 100, 24, 5),
+    "10x processes": (90, 10_000, 1000, 24, 5),
+    "10x history": (90, 10_000, 100, 240, 5),
 }
 
 

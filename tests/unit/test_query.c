@@ -338,10 +338,10 @@ static void test_large_answer_is_cut_but_keeps_its_total(void **state)
 		const char *leaf =
 			profile->frames.items[profile->nodes.items[sample->node].frame].name;
 
-		omitted += strcmp(leaf, "[omitted]") ? 0 : sample->count;
-		heaviest += strcmp(leaf, "f2") || profile->tasks.items[sample->task].pid != 70000
-				    ? 0
-				    : sample->count;
+		if (!strcmp(leaf, "[omitted]"))
+			omitted += sample->count;
+		if (!strcmp(leaf, "f2") && profile->tasks.items[sample->task].pid == 70000)
+			heaviest += sample->count;
 	}
 	assert_int_equal(total_count(profile), 120000);
 	assert_int_equal(heaviest, 60000);
