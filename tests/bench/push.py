@@ -4,6 +4,7 @@ Four services keep the CPUs busy for a minute under a daemon at the default rate
 library code, the C compiler, a sort and compress pipeline, and copying in the kernel. That minute
 is then pushed to a loopback receiver for each target and interval. Bytes are those of the request
 bodies and headers, without TCP and TLS. The peer is the same minute as one `profctl dump` in pprof.
+An argument is another rate in Hz, which stands in for a host with more busy CPUs.
 """
 
 import os
@@ -31,7 +32,7 @@ while True:
 """
 SERVICES = {
     "api": "exec /usr/bin/python3 api.py",
-    "build": "while :; do gcc -O2 -I$SRC -c $SRC/libc.c $SRC/lifecycle.c; done",
+    "build": "while :; do gcc -w -O2 -I$SRC -c $SRC/libc.c $SRC/lifecycle.c; done",
     "batch": "while :; do seq 300000 | sort -R | gzip >/dev/null; done",
     "backup": "while :; do tar c /usr/include 2>/dev/null | wc -c >/dev/null; sleep 0.2; done",
 }
@@ -59,7 +60,7 @@ def measure(daemon: Daemon, since_s: int, to: str, interval_s: int) -> None:
 def main() -> None:
     with workspace() as space:
         (space.folder / "api.py").write_text(PYTHON)
-        daemon = space.profd(hz=49)
+        daemon = space.profd(hz=int(sys.argv[1]) if sys.argv[1:] else 49)
         since_s = int(time.time()) // 60 * 60 + 60
         time.sleep(since_s - time.time())
         for name, command in SERVICES.items():
@@ -68,7 +69,7 @@ def main() -> None:
         space.end_workloads()
         stacks = daemon.stacks()
         dump = daemon.ctl("dump", "--format", "pprof", text=False).stdout
-        print(f"{stacks.total()} samples ({stacks.total() / 49 / SPAN_S:.2f} busy CPUs), "
+        print(f"{stacks.total()} samples ({stacks.total() / 49 / SPAN_S:.2f} busy CPUs at 49 Hz), "
               f"{len(stacks)} stacks; one pprof of the minute is {len(dump)} bytes")
         print("target     interval    a host a day       10,000 hosts    Mbit/s  push's CPU")
         for to in "pyroscope", "parca", "otlp":
