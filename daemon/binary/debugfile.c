@@ -22,6 +22,7 @@
 
 /* Files that did not match, so that each query does not read them again. */
 static _Atomic uint64_t mismatches[256];
+static _Atomic unsigned mismatch_count;
 
 static bool climbs(const char *path)
 {
@@ -95,16 +96,17 @@ static int try_file(const struct debugfile_search *search, int root_fd, const ch
 		return -EEXIST;
 	for (const char *digit = search->build_id; *digit; digit++)
 		pairing = pairing * 31 + *digit;
-	_Atomic uint64_t *mismatch = &mismatches[pairing % ARRAY_SIZE(mismatches)];
-	if (*mismatch == pairing)
-		return -ENOENT;
+	for (size_t i = 0; i < ARRAY_SIZE(mismatches); i++) {
+		if (mismatches[i] == pairing)
+			return -ENOENT;
+	}
 
 	AUTO_CLOSE int fd = open_regular(root_fd, path, RESOLVE_NO_SYMLINKS);
 	if (fd < 0)
 		return -ENOENT;
 	if (matches(search, fd, facts))
 		return TAKE_FD(fd);
-	*mismatch = pairing;
+	mismatches[mismatch_count++ % ARRAY_SIZE(mismatches)] = pairing;
 	return -ENOENT;
 }
 
