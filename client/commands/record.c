@@ -202,6 +202,9 @@ static int record_run(struct options *options)
 	if (member(result, "missed_threads"))
 		log_warning("there were too many threads to follow them all; --pid narrows a "
 			    "recording");
+	if (member(result, "estimated_wakeups"))
+		log_info("threads switched so often that the wait for a CPU after a sleep was "
+			 "partly estimated");
 	options->selection.event = json_object_get_string(json_object_object_get(reply, "event"));
 	options->selection.recording = member(reply, "recording");
 	options->selection.since_s = member(result, "since_s");

@@ -89,6 +89,15 @@ void event_attr(const struct event *event, unsigned frequency_hz, struct perf_ev
 				   PERF_SAMPLE_BRANCH_NO_FLAGS | PERF_SAMPLE_BRANCH_NO_CYCLES;
 }
 
+const char *event_raw_tracepoint(const struct event *event)
+{
+	const char *name = event->series.event;
+
+	if (event->type == PERF_TYPE_SOFTWARE && event->config == PERF_COUNT_SW_CONTEXT_SWITCHES)
+		return "sched_switch";
+	return strncmp(name, "sched:", strlen("sched:")) ? NULL : name + strlen("sched:");
+}
+
 static bool can_sample(struct event event)
 {
 	struct perf_event_attr attr = { .size = sizeof(attr), .disabled = true };

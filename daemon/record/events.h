@@ -20,6 +20,9 @@ struct event {
 	bool lbr;
 };
 
+/* The raw tracepoint that counts the same as the event at half the cost, or NULL. */
+const char *event_raw_tracepoint(const struct event *event);
+
 /* Fills in the event, or returns a sentence on why not and what works instead. Free that. */
 char *event_find(struct event *event, const char *name, bool lbr);
 

@@ -14,7 +14,7 @@ struct account {
 	struct tally sampled, skipped[METER_CLASSES]; /* as far as they have been charged */
 	struct tally unplaced[METER_CLASSES];
 	struct site *stand_ins[METER_CLASSES];
-	uint64_t explained_out_ns, runnable_out_ns;
+	uint64_t explained_out_ns, skipped_since_sweep;
 	UT_hash_handle hh;
 };
 
@@ -108,6 +108,7 @@ static void account_apply(struct ledger *ledger, struct account *account,
 
 		tally_add(&account->unplaced[class], more);
 		ledger->thinned += more.count;
+		account->skipped_since_sweep += more.count;
 	}
 	account_place(account, false);
 }
@@ -133,8 +134,11 @@ static void charge_first_wait(struct ledger *ledger, const struct account *accou
 			      const struct meter_thread *reading)
 {
 	struct sleeper *sleeper = sleeper_find(ledger, account->tid);
-	struct tally wait =
-		wait_between(ledger->start_ns, reading->first_woke_ns, reading->first_in_ns);
+	bool woke_unseen = !reading->first_woke_ns && sleeper && !sleeper->was_runnable &&
+			   sleeper->read_ns < (int64_t)reading->first_in_ns;
+	struct tally wait = wait_between(
+		ledger->start_ns, woke_unseen ? reading->first_in_ns : reading->first_woke_ns,
+		reading->first_in_ns);
 
 	if (!sleeper && ledger->is_enlisting) {
 		sleeper_add(ledger, account->pid, account->tid);
@@ -201,11 +205,11 @@ bool ledger_reading(struct ledger *ledger, const struct meter_thread *reading, i
 	if (!(account = account_of(ledger, reading)))
 		return false;
 	account_apply(ledger, account, reading);
-	if (!reading->out_ns || reading->woke_ns || account->explained_out_ns == reading->out_ns ||
+	if (!reading->out_ns || reading->is_sampled || !reading->is_sleep || reading->woke_ns ||
+	    account->explained_out_ns == reading->out_ns ||
 	    read_ns - (int64_t)reading->out_ns < LONG_WAIT_NS)
 		return false;
-	*wait = (struct open_wait){ reading->task, reading->out_ns, account->pid, account->tid,
-				    !reading->is_sampled };
+	*wait = (struct open_wait){ reading->task, reading->out_ns, account->pid, account->tid };
 	return true;
 }
 
@@ -213,9 +217,14 @@ void ledger_sweep(struct ledger *ledger, int64_t read_ns)
 {
 	struct account *account, *next;
 
-	HASH_ITER (hh, ledger->accounts, account, next)
+	ledger->busiest = 0;
+	HASH_ITER (hh, ledger->accounts, account, next) {
+		uint64_t skipped = TAKE_OR(account->skipped_since_sweep, 0);
+
+		ledger->busiest = MAX(ledger->busiest, skipped);
 		if (account->heard_ns < read_ns)
 			account_close(ledger, account);
+	}
 }
 
 static int length_class(int64_t length_ns)
@@ -235,8 +244,6 @@ struct site *ledger_explain(struct ledger *ledger, const struct open_wait *wait,
 	if (!account || account->tid != wait->tid)
 		return NULL;
 	account->explained_out_ns = wait->out_ns;
-	if (blocked->is_runnable)
-		account->runnable_out_ns = wait->out_ns;
 	if (!blocked->kernel_names && !blocked->pc)
 		return NULL;
 
@@ -278,8 +285,8 @@ void ledger_end_wait(struct ledger *ledger, const struct meter_thread *reading, 
 
 	if (!account || !reading->out_ns || reading->exited)
 		return;
-	bool was_preempted = !reading->woke_ns && account->runnable_out_ns == reading->out_ns;
-	int64_t woke_ns = reading->woke_ns || was_preempted ? (int64_t)reading->woke_ns : end_ns;
+	bool was_preempted = !reading->is_sleep;
+	int64_t woke_ns = was_preempted ? 0 : reading->woke_ns ? (int64_t)reading->woke_ns : end_ns;
 	struct tally wait = wait_between(reading->out_ns, woke_ns, end_ns);
 
 	if (reading->is_sampled)

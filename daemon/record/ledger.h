@@ -17,16 +17,16 @@ struct ledger {
 	bool is_enlisting; /* threads that were there at the start are still being added */
 
 	uint64_t samples, thinned;
+	uint64_t busiest;	  /* the most that one thread skipped between the last two sweeps */
 	struct account *accounts; /* by task */
 	struct sleeper *sleepers; /* by tid */
 };
 
-/* A wait that is going on, and about which /proc could tell more. */
+/* A sleep that is going on and was skipped, whose stack /proc could tell. */
 struct open_wait {
 	uint64_t task;
 	int64_t out_ns;
 	pid_t pid, tid;
-	bool needs_stack;
 };
 
 /* A reading that came as a sample. Returns the site that wants its stack, or NULL. */

@@ -16,7 +16,8 @@
 struct meter {
 	struct meter_links links;
 	struct perf_event_attr event;
-	int input_program_fd;
+	const char *raw_tracepoint;
+	int input_program_fd, wakeup_program_fd, wakeup_fd;
 	ARRAY(int) attachments; /* closing one detaches its program */
 };
 
@@ -82,11 +83,12 @@ int meter_new(const struct meter_spec *spec, struct meter **result)
 	struct meter *meter = NEW(struct meter);
 
 	meter->links = (struct meter_links){ -1, -1, -1, -1, .counts_waits = !spec->event };
-	meter->input_program_fd = -1;
+	meter->input_program_fd = meter->wakeup_program_fd = meter->wakeup_fd = -1;
+	meter->raw_tracepoint = spec->raw_tracepoint;
 	if (spec->event)
 		meter->event = *spec->event;
 	int error = link_maps(&meter->links, spec);
-	if (!error && meter->event.type == PERF_TYPE_SOFTWARE) {
+	if (!error && meter->event.type == PERF_TYPE_SOFTWARE && !spec->raw_tracepoint) {
 		meter->input_program_fd = load_event_program(meter, BPF_PROG_TYPE_PERF_EVENT);
 		error = MIN(meter->input_program_fd, 0);
 	}
@@ -102,6 +104,7 @@ void meter_free(struct meter *meter)
 		return;
 	meter_stop(meter);
 	close_cleanup(&meter->input_program_fd);
+	close_cleanup(&meter->wakeup_program_fd);
 	close_cleanup(&meter->links.threads_fd);
 	close_cleanup(&meter->links.output_fd);
 	close_cleanup(&meter->links.allowance_fd);
@@ -147,6 +150,30 @@ static int attach_to_tracepoint(struct meter *meter, enum bpf_prog_type type)
 	return keep_attachment(meter, TAKE_FD(fd));
 }
 
+static void code_raw_event(struct program *program, const struct meter_links *links)
+{
+	code_event(program, links, 0);
+}
+
+int meter_watch_wakeups(struct meter *meter, bool watch)
+{
+	struct program program = { 0 };
+
+	if (!watch) {
+		close_cleanup(&meter->wakeup_fd);
+		meter->wakeup_fd = -1;
+		return 0;
+	}
+	if (meter->wakeup_program_fd < 0) {
+		code_wakeup(&program, &meter->links);
+		meter->wakeup_program_fd =
+			program_load(&program, BPF_PROG_TYPE_RAW_TRACEPOINT, "profd_wakeup");
+	}
+	if (meter->wakeup_program_fd >= 0 && meter->wakeup_fd < 0)
+		meter->wakeup_fd = program_attach_raw(meter->wakeup_program_fd, "sched_wakeup");
+	return MIN(meter->wakeup_program_fd < 0 ? meter->wakeup_program_fd : meter->wakeup_fd, 0);
+}
+
 int meter_start(struct meter *meter)
 {
 	bool waits = meter->links.counts_waits, command = meter->links.parent;
@@ -160,8 +187,8 @@ int meter_start(struct meter *meter)
 		{ true, "sched_process_exit", "profd_exit", code_exit },
 		{ command, "sched_process_exec", "profd_exec", code_exec },
 		{ command || waits, "sched_process_fork", "profd_fork", code_fork },
-		{ waits, "sched_wakeup", "profd_wakeup", code_wakeup },
 		{ waits, "sched_switch", "profd_switch", code_switch },
+		{ meter->raw_tracepoint, meter->raw_tracepoint, "profd_event", code_raw_event },
 	};
 	int error = 0;
 
@@ -170,6 +197,8 @@ int meter_start(struct meter *meter)
 
 		if (!hooks[i].needed)
 			continue;
+		if (hooks[i].write == code_switch && (error = meter_watch_wakeups(meter, true)))
+			break;
 		hooks[i].write(&program, &meter->links);
 		AUTO_CLOSE int fd =
 			program_load(&program, BPF_PROG_TYPE_RAW_TRACEPOINT, hooks[i].name);
@@ -177,7 +206,7 @@ int meter_start(struct meter *meter)
 			       : keep_attachment(meter,
 						 program_attach_raw(fd, hooks[i].tracepoint));
 	}
-	if (error || meter->event.type != PERF_TYPE_TRACEPOINT)
+	if (error || meter->raw_tracepoint || meter->event.type != PERF_TYPE_TRACEPOINT)
 		return error;
 	error = attach_to_tracepoint(meter, BPF_PROG_TYPE_TRACEPOINT);
 	/* Probes that were added with `perf probe` are listed as tracepoints too. */
@@ -188,6 +217,7 @@ void meter_stop(struct meter *meter)
 {
 	while (meter->attachments.count)
 		close(meter->attachments.items[--meter->attachments.count]);
+	meter_watch_wakeups(meter, false);
 }
 
 int meter_read(struct meter *meter, uint64_t task, struct meter_thread *thread)

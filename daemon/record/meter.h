@@ -28,10 +28,13 @@ struct meter_thread {
 	uint64_t level;	  /* the last sample had one chance in 2^level */
 	uint64_t muted;	  /* a command before its exec */
 	uint64_t exited;
+	uint64_t random;
+	uint64_t jiffy, jiffy_ns; /* a cheap clock, for events */
 
-	uint64_t out_ns, woke_ns; /* of the wait that is going on, or 0 */
-	uint64_t is_sampled;	  /* that wait */
-	uint64_t sampled_class;	  /* of the last sampled wait that has ended */
+	uint64_t out_ns, woke_ns;      /* of the wait that is going on, or 0 */
+	uint64_t is_sampled, is_sleep; /* that wait */
+	uint64_t latency_ns;	       /* from being woken to running, on average */
+	uint64_t sampled_class;	       /* of the last sampled wait that has ended */
 
 	/* The wait that it was in as the recording began. */
 	uint64_t is_unseen, first_woke_ns, first_in_ns;
@@ -41,6 +44,7 @@ struct meter_thread {
 
 struct meter_spec {
 	const struct perf_event_attr *event; /* a software event or tracepoint; NULL for waits */
+	const char *raw_tracepoint;	     /* a cheaper way to the same event, or NULL */
 	const char *cgroup;		     /* a folder, or NULL */
 	pid_t parent;			     /* above 0: only what this process goes on to run */
 	size_t max_threads;
@@ -62,6 +66,9 @@ int meter_set_allowance(struct meter *meter, unsigned shift, unsigned burst);
 
 int meter_start(struct meter *meter);
 void meter_stop(struct meter *meter);
+
+/* Wake-ups are 40% of the cost of timing waits. While they go unwatched, they are estimated. */
+int meter_watch_wakeups(struct meter *meter, bool watch);
 int meter_read(struct meter *meter, uint64_t task, struct meter_thread *thread);
 int meter_walk(struct meter *meter, void (*take)(void *context, const void *thread), void *context);
 

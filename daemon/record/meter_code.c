@@ -17,6 +17,7 @@
 /* A sample's chance halves for each 2^3 samples that a thread is over its burst. */
 #define LEVEL_SHIFT 3
 #define MAX_LEVEL 16
+#define AVERAGE_SHIFT 4
 
 static void slot_address(struct program *program, int to, int slot)
 {
@@ -84,6 +85,8 @@ static void create(struct program *program, const struct meter_links *links, boo
 	emit_store(program, FP, BLANK_SLOT + AT(born_ns), R0);
 	emit_load(program, R0, FP, KEY_SLOT);
 	emit_store(program, FP, BLANK_SLOT + AT(task), R0);
+	emit_call(program, BPF_FUNC_get_prandom_u32);
+	emit_store(program, FP, BLANK_SLOT + AT(random), R0);
 	emit_store_number(program, FP, BLANK_SLOT + AT(is_unseen), is_unseen);
 	slot_address(program, R3, BLANK_SLOT);
 	emit_alu_number(program, BPF_MOV, R4, flags);
@@ -153,13 +156,24 @@ static void compute_level(struct program *program, const struct meter_links *lin
 	label_place(program, done);
 }
 
+/* Into R0, by Knuth's MMIX generator. The kernel's helper would be a sixth of the whole cost. */
+static void draw_random(struct program *program)
+{
+	emit_load(program, R0, THREAD, AT(random));
+	emit_number(program, R1, UINT64_C(6364136223846793005));
+	emit_alu(program, BPF_MUL, R0, R1);
+	emit_alu_number(program, BPF_ADD, R0, 1);
+	emit_store(program, THREAD, AT(random), R0);
+	emit_alu_number(program, BPF_RSH, R0, 64 - MAX_LEVEL);
+}
+
 /* The choice is by chance, so it cannot fall in step with the program. A full ring skips too. */
 static void sample_or(struct program *program, const struct meter_links *links, int skipped)
 {
 	int sent = label_new(program);
 
 	compute_level(program, links);
-	emit_call(program, BPF_FUNC_get_prandom_u32);
+	draw_random(program);
 	emit_alu_number(program, BPF_MOV, R1, 1);
 	emit_alu(program, BPF_LSH, R1, SPARE);
 	emit_alu_number(program, BPF_SUB, R1, 1);
@@ -183,21 +197,54 @@ static void sample_or(struct program *program, const struct meter_links *links, 
 
 static void begin_wait(struct program *program, const struct meter_links *links)
 {
-	int done = label_new(program);
+	int known = label_new(program), done = label_new(program);
 
-	emit_call(program, BPF_FUNC_get_current_pid_tgid);
-	emit_if_number(program, R0, BPF_JEQ, 0, done); /* the idle task */
 	unless_in_cgroup(program, links, done);
 	key_from_argument(program, 1);
 	find_or_create(program, links, done);
+	if_field(program, AT(serial), BPF_JNE, known);
+	emit_call(program, BPF_FUNC_get_current_pid_tgid);
+	emit_if_number(program, R0, BPF_JEQ, 0, done); /* the idle task */
+	label_place(program, known);
 	if_field(program, AT(muted), BPF_JNE, done);
 	if_field(program, AT(exited), BPF_JNE, done);
 	emit_store_number(program, THREAD, AT(is_unseen), 0);
 	emit_store_number(program, THREAD, AT(woke_ns), 0);
 	emit_store_number(program, THREAD, AT(is_sampled), 0);
 	emit_store(program, THREAD, AT(out_ns), NOW);
+	/* It sleeps if its state is not "running" and it was not preempted. */
+	emit_load(program, R1, CONTEXT, 0);
+	emit_alu_number(program, BPF_SUB, R1, 1);
+	emit_load(program, R2, CONTEXT, 8 * 3);
+	emit_alu(program, BPF_AND, R1, R2);
+	emit_store(program, THREAD, AT(is_sleep), R1);
 	sample_or(program, links, done);
 	emit_store_number(program, THREAD, AT(is_sampled), 1);
+	label_place(program, done);
+}
+
+/* Of a sleep that took R0 in all, leaves in R4 the part after the wake-up. */
+static void measure_latency(struct program *program)
+{
+	int estimate = label_new(program), first = label_new(program), done = label_new(program);
+
+	emit_load(program, R2, THREAD, AT(latency_ns));
+	if_field(program, AT(woke_ns), BPF_JEQ, estimate);
+	emit_alu(program, BPF_MOV, R4, NOW);
+	emit_alu(program, BPF_SUB, R4, R1);
+	emit_alu(program, BPF_MOV, R1, R4);
+	emit_if_number(program, R2, BPF_JEQ, 0, first);
+	emit_alu(program, BPF_SUB, R1, R2);
+	emit_alu_number(program, BPF_ARSH, R1, AVERAGE_SHIFT);
+	emit_alu(program, BPF_ADD, R1, R2);
+	label_place(program, first);
+	emit_store(program, THREAD, AT(latency_ns), R1);
+	emit_jump(program, done);
+
+	label_place(program, estimate);
+	emit_alu(program, BPF_MOV, R4, R2);
+	emit_if(program, R4, BPF_JLE, R0, done);
+	emit_alu(program, BPF_MOV, R4, R0);
 	label_place(program, done);
 }
 
@@ -212,11 +259,10 @@ static void measure_wait(struct program *program)
 	emit_alu(program, BPF_MOV, R4, R0);
 	emit_alu_number(program, BPF_MOV, R3, 0);
 	emit_alu_number(program, BPF_MOV, R5, METER_LENGTHS);
-	/* A thread that needed no waking was runnable all along. */
-	if_field(program, AT(woke_ns), BPF_JEQ, preempted);
-	emit_alu(program, BPF_MOV, R3, R1);
-	emit_alu(program, BPF_SUB, R3, R2);
-	emit_alu(program, BPF_SUB, R4, R3);
+	if_field(program, AT(is_sleep), BPF_JEQ, preempted);
+	measure_latency(program);
+	emit_alu(program, BPF_MOV, R3, R0);
+	emit_alu(program, BPF_SUB, R3, R4);
 	emit_alu_number(program, BPF_MOV, R5, 0);
 	label_place(program, preempted);
 	for (int length = 0; length < METER_LENGTHS - 1; length++) {
@@ -277,7 +323,7 @@ static void finish(struct program *program, int end)
 	emit_return(program, 0);
 }
 
-/* sched_switch(preempt, previous, next) */
+/* sched_switch(preempt, previous, next, previous_state), as of Linux 5.18 */
 void code_switch(struct program *program, const struct meter_links *links)
 {
 	int end = start(program);
@@ -372,6 +418,20 @@ void code_free(struct program *program, const struct meter_links *links)
 	finish(program, end);
 }
 
+static void read_clock_once_a_tick(struct program *program)
+{
+	int done = label_new(program);
+
+	emit_call(program, BPF_FUNC_jiffies64);
+	emit_load(program, NOW, THREAD, AT(jiffy_ns));
+	emit_load(program, R1, THREAD, AT(jiffy));
+	emit_if(program, R0, BPF_JEQ, R1, done);
+	emit_store(program, THREAD, AT(jiffy), R0);
+	read_clock(program);
+	emit_store(program, THREAD, AT(jiffy_ns), NOW);
+	label_place(program, done);
+}
+
 void code_event(struct program *program, const struct meter_links *links, int32_t result)
 {
 	int end = start(program), skipped = label_new(program);
@@ -380,7 +440,7 @@ void code_event(struct program *program, const struct meter_links *links, int32_
 	key_from_current(program);
 	find_or_create(program, links, end);
 	if_field(program, AT(muted), BPF_JNE, end);
-	read_clock(program);
+	read_clock_once_a_tick(program);
 	sample_or(program, links, skipped);
 	emit_jump(program, end);
 	label_place(program, skipped);

@@ -17,6 +17,9 @@
 #define SAMPLES_PER_CPU_HZ 1500
 #define MAX_SAMPLES_HZ 8000
 #define MAX_SLOWDOWN_SHIFT 10
+#define STORM_HZ 80000.0
+#define WATCH_EVERY_TICKS 4
+#define WATCH_US 30000
 #define MAX_INJECTIONS 32
 #define ENLIST_NS (5 * NS_PER_S)
 
@@ -32,7 +35,7 @@ struct metering {
 	struct source *input; /* a software event, or NULL */
 	atomic_int open_error;
 	size_t max_threads;
-	unsigned shift, slowdown_shift;
+	unsigned shift, slowdown_shift, storm_ticks;
 	int64_t ticked_ns;
 	uint64_t ticked_samples;
 	struct recording_totals totals;
@@ -177,8 +180,9 @@ static void keep_to_budget(struct metering *metering, uint64_t samples, int64_t 
 static int add_sources(struct metering *metering)
 {
 	const struct recording_spec *spec = metering->spec;
-	bool is_software =
-		spec->event.method == EVENT_COUNTED && spec->event.type == PERF_TYPE_SOFTWARE;
+	bool is_software = spec->event.method == EVENT_COUNTED &&
+			   spec->event.type == PERF_TYPE_SOFTWARE &&
+			   !event_raw_tracepoint(&spec->event);
 	struct source_spec output = recording_source(spec, false);
 	struct source_spec input = recording_source(spec, spec->parent);
 
@@ -230,7 +234,8 @@ static int start_meter(struct metering *metering)
 	while ((int64_t)thread_hz << metering->shift < NS_PER_S * 7 / 10)
 		metering->shift++;
 	struct meter_spec meter = { metering->ledger.counts_waits ? NULL : &event,
-				    spec->config->cgroup, spec->parent, metering->max_threads };
+				    event_raw_tracepoint(&spec->event), spec->config->cgroup,
+				    spec->parent, metering->max_threads };
 	if ((error = meter_new(&meter, &metering->meter)) || (error = set_allowance(metering)) ||
 	    (error = add_sources(metering)) || (error = metering->open_error))
 		return error;
@@ -286,7 +291,7 @@ static bool read_map_and_lock(struct metering *metering)
 static void explain(struct metering *metering, const struct open_wait *wait)
 {
 	CLEANUP(blocked_free)
-	struct blocked *blocked = blocked_read(wait->pid, wait->tid, wait->needs_stack);
+	struct blocked *blocked = blocked_read(wait->pid, wait->tid, true);
 	struct meter_thread now;
 
 	if (!blocked || meter_read(metering->meter, wait->task, &now) ||
@@ -310,8 +315,22 @@ static void report_gaps(struct metering *metering)
 	metering->totals.samples = metering->ledger.samples;
 }
 
-/* Whether a sampled wait is a sleep matters only if the recording ends before it does. */
-static void catch_up(struct metering *metering, bool is_last)
+/* In a storm, wake-ups are watched only now and then, to keep their estimates fresh. */
+static void ration_wakeups(struct metering *metering, uint64_t switches_per_cpu, int64_t now_ns)
+{
+	if ((double)switches_per_cpu * NS_PER_S <
+	    STORM_HZ * MAX(now_ns - metering->ticked_ns, RECORDING_TICK_NS)) {
+		meter_watch_wakeups(metering->meter, true);
+		return;
+	}
+	if (++metering->storm_ticks % WATCH_EVERY_TICKS == 0 &&
+	    !meter_watch_wakeups(metering->meter, true))
+		usleep(WATCH_US);
+	meter_watch_wakeups(metering->meter, false);
+	metering->totals.estimated_wakeups = true;
+}
+
+static void catch_up(struct metering *metering)
 {
 	int64_t read_ns = clock_ns(CLOCK_MONOTONIC);
 	ARRAY(struct open_wait) waits = { 0 };
@@ -319,19 +338,23 @@ static void catch_up(struct metering *metering, bool is_last)
 	struct open_wait wait;
 
 	ARRAY_FOREACH (reading, metering->readings)
-		if (ledger_reading(&metering->ledger, reading, read_ns, &wait) &&
-		    (wait.needs_stack || is_last))
+		if (ledger_reading(&metering->ledger, reading, read_ns, &wait))
 			ARRAY_PUSH(waits, wait);
 	if (is_whole)
 		ledger_sweep(&metering->ledger, read_ns);
+	/* A thread that switches has another to switch to. */
+	uint64_t switches_per_cpu =
+		MAX(2 * metering->ledger.busiest,
+		    (metering->ledger.thinned - metering->totals.thinned) / get_nprocs());
 	report_gaps(metering);
 	pthread_mutex_unlock(&metering->lock);
 
-	int64_t deadline_ns =
-		clock_ns(CLOCK_MONOTONIC) + (is_last ? NS_PER_S : RECORDING_TICK_NS / 10);
+	int64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + RECORDING_TICK_NS / 10;
 	for (size_t i = 0; i < waits.count && clock_ns(CLOCK_MONOTONIC) < deadline_ns; i++)
 		explain(metering, &waits.items[i]);
 	free(waits.items);
+	if (metering->ledger.counts_waits)
+		ration_wakeups(metering, switches_per_cpu, read_ns);
 	keep_to_budget(metering, metering->totals.samples, read_ns);
 }
 
@@ -343,7 +366,7 @@ void metering_tick(struct metering *metering)
 		metering->ledger.is_enlisting = false;
 		pthread_mutex_unlock(&metering->lock);
 	}
-	catch_up(metering, false);
+	catch_up(metering);
 }
 
 static void end_silent_waits(struct metering *metering, int64_t end_ns)
@@ -370,7 +393,7 @@ struct recording_totals metering_finish(struct metering *metering)
 	struct open_wait unused;
 
 	if (metering->ledger.counts_waits)
-		catch_up(metering, true);
+		catch_up(metering);
 	int64_t end_ns = clock_ns(CLOCK_MONOTONIC);
 	meter_stop(metering->meter);
 	sampler_remove(spec->sampler, TAKE(metering->input));

@@ -26,6 +26,7 @@ struct recording_spec {
 struct recording_totals {
 	uint64_t samples, thinned, lost;
 	bool missed_threads; /* there were more than could be followed */
+	bool estimated_wakeups;
 };
 
 struct recording;

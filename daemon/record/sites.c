@@ -129,7 +129,9 @@ void site_charge(struct site *site, struct tally tally, bool stackless)
 		site->owed[stackless].runnable_ns += tally.runnable_ns;
 	} else if (site->sites->series.unit == UNIT_BLOCKED) {
 		emit(site, stackless, MARKER_SLEEPING, tally.count, tally.sleeping_ns);
-		emit(site, stackless, MARKER_RUNNABLE, tally.count, tally.runnable_ns);
+		/* A sleep and the wait for a CPU after it are one wait. */
+		emit(site, stackless, MARKER_RUNNABLE, tally.sleeping_ns ? 0 : tally.count,
+		     tally.runnable_ns);
 	} else {
 		emit(site, stackless, NULL, tally.count, tally.count);
 	}

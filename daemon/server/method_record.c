@@ -139,6 +139,7 @@ static void record(struct call *call, const struct record_request *request)
 	json_set_int(result, "thinned", totals.thinned);
 	json_set_int(result, "lost", totals.lost);
 	json_set_bool(result, "missed_threads", totals.missed_threads);
+	json_set_bool(result, "estimated_wakeups", totals.estimated_wakeups);
 	call_reply(call, reply, false);
 }
 
@@ -170,7 +171,7 @@ const struct method method_record = {
 	WIRE_INTERFACE ".Record", LANE_LASTING, record_run,
 	"type RecordResult (\n"
 	"  since_s: int, until_s: int, duration_ms: int, ended_by: (duration, client),\n"
-	"  samples: int, thinned: int, lost: int, missed_threads: bool\n"
+	"  samples: int, thinned: int, lost: int, missed_threads: bool, estimated_wakeups: bool\n"
 	")\n\n"
 	"# Records an event into the store, until the time is up or the client stops sending.\n"
 	"# With `more`, a first reply without a result says that it has begun. With `command`, it\n"

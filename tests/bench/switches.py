@@ -16,8 +16,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from harness import PROFCTL, Workspace, cc, workspace  # noqa: E402
 
-PAIRS = 11
-RUN_S = 0.7
+PAIRS = 9
+RUN_S = 2
 TARGET = 0.10
 
 
@@ -32,7 +32,8 @@ def measure(space: Workspace, recorder: list[str]) -> tuple[list[float], float]:
     slowdowns, rates = [], []
     for _ in range(PAIRS):
         alone, rate = switches_per_second(space)
-        with subprocess.Popen(recorder, stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(recorder, stdout=subprocess.DEVNULL,
+                              stderr=subprocess.DEVNULL) as process:
             time.sleep(0.6)
             recorded, _ = switches_per_second(space)
             assert process.poll() is None, f"{recorder} has ended early"
@@ -52,7 +53,6 @@ def main() -> None:
         recorders = {
             "profctl record --off-cpu": [*record, "--off-cpu"],
             "profctl record -e sched:sched_switch": [*record, "-e", "sched:sched_switch"],
-            "profctl record -e context-switches": [*record, "-e", "context-switches"],
             "perf record -e sched:sched_switch --call-graph dwarf":
                 [*perf, "-e", "sched:sched_switch", "-G", space.cgroup.name, "--call-graph",
                  "dwarf"],

@@ -77,6 +77,7 @@ def test_sleeps_lock_waits_and_pipe_reads_of_a_command(lab):
     assert_known_waits(stacks, measured(said))
     assert_share(stacks, "^waits;", 1)
     assert count(stacks, ";in_sleep;.*;schedule;.*" + SLEEPING) > 0
+    assert count(stacks, ";in_sleep;.*;schedule;.*" + RUNNABLE) > 0, "waking takes time too"
     assert not count(stacks, "bpf_|__traceiter")
 
 
@@ -98,6 +99,14 @@ def test_waiting_for_a_cpu_is_told_from_sleeping(lab):
     waited = count(stacks, ";main;crowd;in_spin;.*" + RUNNABLE)
     assert waited == pytest.approx(measured(said)["in_spin"], rel=0.15)
     assert count(stacks, ";in_spin;.*" + SLEEPING) < 0.02 * waited
+
+
+def test_both_kinds_of_wait_show_in_a_storm(lab):
+    """On one CPU, one of the two processes is always waiting for it."""
+    stacks, said = record(lab, "--off-cpu", "--", "./switches", "1")
+    assert 0.9 < stacks.total() / 1e6 / float(said.split()[2]) < 2.1
+    assert count(stacks, RUNNABLE) > 0.1 * stacks.total()
+    assert count(stacks, SLEEPING) > 0.02 * stacks.total()
 
 
 @pytest.mark.sanitizers

@@ -142,8 +142,9 @@ static void a_long_skipped_wait_gets_its_stack_from_proc(void **state)
 	unwind(send_sample(4), "busy");
 	add_wait(&reading.sampled, 1, 0);
 	reading.out_ns = 2 * NS_PER_S;
+	reading.is_sleep = true;
 	assert_false(read_map(reading.out_ns + NS_PER_MS, &wait));
-	assert_true(read_map(3 * NS_PER_S, &wait) && wait.needs_stack);
+	assert_true(read_map(3 * NS_PER_S, &wait));
 	struct site *site = ledger_explain(&ledger, &wait,
 					   &(struct blocked){ .read_ns = 3 * NS_PER_S, .pc = 1 });
 	site_set_kernel_names(site, "inner\nouter\n", false);
@@ -157,7 +158,7 @@ static void a_long_skipped_wait_gets_its_stack_from_proc(void **state)
 static void a_wait_counts_up_to_the_end(void **state)
 {
 	reading.out_ns = 2 * NS_PER_S;
-	reading.is_sampled = true;
+	reading.is_sampled = reading.is_sleep = true;
 	unwind(send_sample(0), "read");
 	reading.woke_ns = reading.out_ns + 50;
 	ledger_end_wait(&ledger, &reading, reading.out_ns + 80);
