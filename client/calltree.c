@@ -43,7 +43,7 @@ static uint32_t function_add(struct calltree *tree, struct tree_function functio
 			    function.kind << 2 | function.inlined << 1 | function.is_group };
 	uint32_t index = interner_add(tree->function_keys, key, sizeof(key));
 
-	if (index == tree->functions.count)
+	if (index >= tree->functions.count)
 		ARRAY_PUSH(tree->functions, function);
 	else if (tree->functions.items[index].binary != function.binary)
 		tree->functions.items[index].binary = "";

@@ -1,4 +1,4 @@
-/* A timeline as the daemon gives it, and the stretches of it that stand out. */
+/* A timeline as the daemon gives it. */
 #pragma once
 
 #include "client/connection.h"
@@ -38,17 +38,3 @@ int64_t history_step_s(int64_t span_s, int steps);
 
 /* A consumer as calltree.c names its group. Free the result. */
 char *consumer_name(json_object *consumer, enum timeline_key key);
-
-struct spike {
-	int64_t since_s, until_s, peak_s;
-	double rate, peak_rate, usual_rate;
-	char consumer[128]; /* the one that rose most */
-};
-
-#define SPIKES_MAX 3
-
-/* Runs of steps whose peaks stand out, the highest first. Returns how many. */
-size_t spikes_find(const struct history *history, struct spike *spikes);
-
-/* Narrows a spike down with finer steps from around it. */
-void spike_refine(struct spike *spike, const struct history *fine, enum timeline_key key);

@@ -27,6 +27,7 @@ client_sources = files(
   'output.c',
   'progress.c',
   'selectors.c',
+  'spikes.c',
   'table.c',
   'tally.c',
   'text.c',

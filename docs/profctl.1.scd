@@ -53,7 +53,9 @@ A window step by step, the last hour unless told, with the three top consumers
 of each step. A bar is solid up to the step's average and shaded up to its
 busiest second. Up to three spikes follow, narrowed to the second, each with the
 consumer that rose most and the *diff* command that explains it. A spike is a
-peak well clear of the other steps' peaks, by a tenth of a CPU at least.
+peak well clear of the other steps' peaks, by a tenth of a CPU at least. Where
+the total has none, as on a saturated host, the clearest spike of any one
+consumer is listed.
 Formats: report, json.
 
 *--step* _SPAN_

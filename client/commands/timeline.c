@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "client/formats/formats.h"
-#include "client/history.h"
 #include "client/moment.h"
 #include "client/options.h"
 #include "client/progress.h"
+#include "client/spikes.h"
 #include "client/table.h"
 #include "client/text.h"
 #include "common/log.h"
@@ -14,6 +14,7 @@
 #define CONSUMERS 3
 #define BAR_COLUMNS 20
 #define FINE_STEPS 600
+#define FINEST_STEPS 3900 /* the default window, second by second */
 
 struct timeline {
 	struct options *options;
@@ -57,6 +58,18 @@ static int spikes_fetch(struct connection *connection, struct timeline_request r
 	size_t count = spikes_find(history, timeline->spikes);
 
 	request.consumers = 2 * CONSUMERS;
+	if (!count && history->total.count) {
+		CLEANUP(history) struct history fine = { 0 };
+
+		request.step_s = history_step_s(
+			history->coverage.until_s - history->coverage.since_s, FINEST_STEPS);
+
+		int error = history_fetch(connection, &request, &fine);
+
+		timeline->spike_count =
+			spike_find_alone(&fine, request.key, request.consumers, timeline->spikes);
+		return error;
+	}
 	for (size_t i = 0; i < count; i++) {
 		struct spike spike = timeline->spikes[i];
 		struct selection *around = &request.selection;
@@ -179,11 +192,11 @@ static void spikes_write(const struct timeline *timeline, const struct output *o
 	for (size_t i = 0; i < timeline->spike_count; i++) {
 		const struct spike *spike = &timeline->spikes[i];
 
-		output_line(output, STYLE_BOLD,
-			    "Spike of %s: %s %s against the usual %s, led by %s",
+		output_line(output, STYLE_BOLD, "Spike of %s: %s %s against the usual %s, %s %s",
 			    seconds_format(spike->until_s - spike->since_s).text,
 			    measure_rate_heading(unit), measure_rate(unit, spike->rate, false).text,
-			    measure_rate(unit, spike->usual_rate, false).text, spike->consumer);
+			    measure_rate(unit, spike->usual_rate, false).text,
+			    spike->alone ? "counting only" : "led by", spike->consumer);
 		diff_suggest(timeline->options, spike, output);
 	}
 }
@@ -224,6 +237,7 @@ static void timeline_json(const struct timeline *timeline, const struct output *
 		json_set_int(row, "weight_per_s", llround(spike->rate));
 		json_set_int(row, "usual_weight_per_s", llround(spike->usual_rate));
 		json_set_string(row, "consumer", spike->consumer);
+		json_set_bool(row, "alone", spike->alone);
 		json_object_array_add(spikes, row);
 	}
 	json_object_object_add(object, "spikes", spikes);

@@ -24,7 +24,8 @@ void speedscope_write(const struct document *document, const struct output *outp
 	const struct calltree *tree = document->tree;
 	const struct coverage *coverage = &tree->coverage[SIDE_MAIN];
 	AUTO_FREE char *name = window_describe(NULL, coverage, document->selectors[SIDE_MAIN]);
-	ARRAY(uint32_t) stack = { 0 };
+	AUTO_FREE uint32_t *stack = xcalloc(tree->nodes.count, sizeof(*stack));
+	size_t depth = 0;
 	ARRAY(uint64_t) weights = { 0 };
 	FILE *out = output->file;
 
@@ -43,15 +44,15 @@ void speedscope_write(const struct document *document, const struct output *outp
 		const struct tree_node *node = &tree->nodes.items[walk.node];
 
 		if (walk.leaving) {
-			stack.count--;
+			depth--;
 			continue;
 		}
-		ARRAY_PUSH(stack, node->function);
+		stack[depth++] = node->function;
 		if (!node->self[SIDE_MAIN].weight)
 			continue;
 		fputs(weights.count ? ",\n[" : "\n[", out);
-		for (size_t i = 1; i < stack.count; i++)
-			fprintf(out, i > 1 ? ",%u" : "%u", stack.items[i]);
+		for (size_t i = 1; i < depth; i++)
+			fprintf(out, i > 1 ? ",%u" : "%u", stack[i]);
 		fputc(']', out);
 		ARRAY_PUSH(weights, node->self[SIDE_MAIN].weight);
 	}
@@ -59,6 +60,5 @@ void speedscope_write(const struct document *document, const struct output *outp
 	for (size_t i = 0; i < weights.count; i++)
 		fprintf(out, "%s%" PRIu64, i ? "," : "", weights.items[i]);
 	fputs("]}]}\n", out);
-	free(stack.items);
 	free(weights.items);
 }

@@ -35,7 +35,7 @@ def incident():
 def test_timeline_then_diff_names_the_guilty_function(incident):
     daemon, started_s, ended_s = incident
     timeline = daemon.ctl("timeline").stdout
-    spike = re.search(r"^Spike of .* led by redis-server\n  profctl (diff .*)", timeline, re.M)
+    spike = re.search(r"^Spike of .* redis-server\n  profctl (diff .*)", timeline, re.M)
     assert spike, timeline
     command = shlex.split(spike[1])
     report = daemon.ctl(*command).stdout

@@ -239,6 +239,18 @@ def test_a_three_second_spike_stands_out_of_an_hour(tmp_path):
         assert "No change stands out" in daemon.ctl("diff").stdout
 
 
+def test_a_spike_on_a_saturated_host(tmp_path):
+    random, start_s, samples = Random(1), ago(300), []
+    for time_s in range(ago(900), ago(0)):
+        own = sum(random.random() < 0.1 for _ in range(100)) + 40 * (0 <= time_s - start_s < 3)
+        samples += [shop(time_s, count=own), Sample(time_s, "batch", ["main"], 100 - own)]
+    with Scripted(tmp_path, samples) as daemon:
+        spike, = json.loads(daemon.ctl("timeline", "--format", "json").stdout)["spikes"]
+        assert (spike["since_s"], spike["until_s"]) == (start_s, start_s + 3)
+        assert spike["consumer"] == "shop" and spike["alone"]
+        assert "No spike stands out" in daemon.ctl("timeline", "--since", "4m").stdout
+
+
 def test_diff_is_per_second_and_by_name(tmp_path):
     start_s = ago(100)
     samples = [shop(start_s + i, "parse", comm="v1") for i in range(40)]

@@ -1,0 +1,26 @@
+/* The stretches of a timeline that stand out. */
+#pragma once
+
+#include "client/history.h"
+
+struct spike {
+	int64_t since_s, until_s, peak_s;
+	double rate, peak_rate, usual_rate;
+	char consumer[128]; /* the one that rose most */
+	bool alone;	    /* the rates are that consumer's, and not the total */
+};
+
+#define SPIKES_MAX 3
+
+/* Runs of steps whose peaks stand out, the highest first. Returns how many. */
+size_t spikes_find(const struct history *history, struct spike *spikes);
+
+/* Narrows a spike down with finer steps from around it. */
+void spike_refine(struct spike *spike, const struct history *fine, enum timeline_key key);
+
+/*
+ * The clearest spike of any one consumer, in steps that each name up to `listed` of them. On a
+ * busy host the total stays flat while one process pushes the others aside.
+ */
+bool spike_find_alone(const struct history *fine, enum timeline_key key, size_t listed,
+		      struct spike *spike);
