@@ -17,18 +17,23 @@ double change_of(const struct calltree *tree, const struct amount *amounts)
 	return change_rate(tree, amounts, SIDE_MAIN) - change_rate(tree, amounts, SIDE_BASE);
 }
 
-/* Counts are taken as Poisson, with the variance that they would have if nothing had changed. */
+/* A likelihood-ratio test: had nothing changed, the samples would split as the seconds do. */
 bool change_is_clear(const struct calltree *tree, const struct amount *amounts)
 {
 	double count = (double)amounts[SIDE_MAIN].count + amounts[SIDE_BASE].count;
 	double weight = (double)amounts[SIDE_MAIN].weight + amounts[SIDE_BASE].weight;
-	double sigma =
-		weight / sqrt(MAX(count, 1) * tree->seconds[SIDE_MAIN] * tree->seconds[SIDE_BASE]);
+	double seconds = tree->seconds[SIDE_MAIN] + tree->seconds[SIDE_BASE], statistic = 0;
 
 	/* Waits are measured and not sampled, and one long one is news. */
 	if (tree->coverage[SIDE_MAIN].unit == UNIT_BLOCKED)
-		sigma = change_rate(tree, amounts, SIDE_BASE) / 100;
-	return fabs(change_of(tree, amounts)) > CLEAR_SIGMAS * sigma;
+		return fabs(change_of(tree, amounts)) > change_rate(tree, amounts, SIDE_BASE) / 20;
+	for (int side = 0; side < SIDES; side++) {
+		double share = amounts[side].weight / MAX(weight, 1);
+
+		if (share > 0)
+			statistic += 2 * count * share * log(share * seconds / tree->seconds[side]);
+	}
+	return count >= FEW_SAMPLES / 2.0 && statistic > CLEAR_SIGMAS * CLEAR_SIGMAS;
 }
 
 /*

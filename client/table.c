@@ -30,7 +30,7 @@ static void widths_choose(const struct table *table, int columns, int *widths)
 
 	for (int i = 0; i < TABLE_MAX_COLUMNS; i++) {
 		ARRAY_FOREACH (row, table->rows) {
-			AUTO_FREE char *cell = text_fit(row->cells[i], columns);
+			AUTO_FREE char *cell = name_fit(row->cells[i], columns);
 			int width = text_width(cell);
 
 			widths[i] = MAX(widths[i], columns ? width : MIN(width, WIDEST_PADDING));
@@ -59,7 +59,7 @@ static void row_print(const struct table *table, const struct output *output, co
 		if (!widths[i])
 			continue;
 
-		AUTO_FREE char *cell = text_fit(row ? row->cells[i] : heading(table, i),
+		AUTO_FREE char *cell = name_fit(row ? row->cells[i] : heading(table, i),
 						output->columns ? widths[i] : 0);
 		int spare = MAX(widths[i] - text_width(cell), 0);
 		bool right = table->headings[i] && table->headings[i][0] == '>';

@@ -217,11 +217,14 @@ char *stack_describe(const struct calltree *tree, uint32_t node, int columns)
 
 	for (int used = 0; is_frame(tree, node);) {
 		const struct tree_function *function = node_function(tree, node);
-		AUTO_FREE char *name = text_fit(function->name, MAX(columns / 2, 24));
-		int width = text_width(name) + strlen(function_suffix(function)) + (used ? 3 : 0);
+		int extra = strlen(function_suffix(function)) + (used ? 3 : 0);
+		int room = columns - used - extra - text_width(more);
+		AUTO_FREE char *name =
+			name_fit(function->name, CLAMP(room, 16, MAX(columns / 2, 36)));
+		int width = text_width(name) + extra;
 		uint32_t caller = tree->nodes.items[node].parent;
 
-		if (used && used + width + text_width(more) > columns) {
+		if (used && text_width(name) > room) {
 			fputs(elided ? "" : more, out);
 			break;
 		}

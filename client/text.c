@@ -121,8 +121,6 @@ char *text_fit(const char *text, int columns)
 {
 	AUTO_FREE char *fitted = escape(text, true);
 
-	if (columns > 0 && text_width(fitted) > columns)
-		brackets_empty(fitted);
 	if (columns <= 0 || text_width(fitted) <= columns)
 		return TAKE(fitted);
 
@@ -131,6 +129,23 @@ char *text_fit(const char *text, int columns)
 	for (int used = 0; used < columns; used += character_width(next_character(&next)))
 		end = next;
 	return xasprintf("%.*s%s", (int)(end - fitted), fitted, GLYPH("…", "~"));
+}
+
+char *name_fit(const char *name, int columns)
+{
+	AUTO_FREE char *safe = text_fit(name, 0);
+
+	if (columns <= 0 || text_width(safe) <= columns)
+		return TAKE(safe);
+	brackets_empty(safe);
+
+	const char *rest = safe;
+	int width = text_width(safe);
+
+	for (const char *scope; width > columns && (scope = strstr(rest, "::"));)
+		while (rest < scope + 2)
+			width -= character_width(next_character(&rest));
+	return text_fit(rest, columns);
 }
 
 /* In JSON text, none of what this escapes can stand outside a string. */

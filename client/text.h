@@ -12,11 +12,11 @@ bool text_unicode(void);
 /* Spells out control characters, line breaks and invalid UTF-8, as in \x1b. Free the result. */
 char *text_clean(const char *text);
 
-/*
- * The same for a screen, in at most that many columns; 0 is no limit. A long name loses what is
- * in its brackets first, and then its end.
- */
+/* The same for a screen, cut off after that many columns; 0 is no limit. */
 char *text_fit(const char *text, int columns);
+
+/* The same for a function's name, which loses its parameters and outer namespaces first. */
+char *name_fit(const char *name, int columns);
 
 /* The columns that a result of text_fit() takes. */
 int text_width(const char *text);

@@ -89,8 +89,8 @@ static char *culprit_describe(const struct calltree *tree, struct culprit culpri
 	const struct amount *whole = own_time ? node->total : tree->nodes.items[node->parent].total;
 	struct quantity_text change =
 		measure_rate(tree->coverage[SIDE_MAIN].unit, change_of(tree, part), true);
-	AUTO_FREE char *name = text_fit(function->name, 120);
-	AUTO_FREE char *caller = text_fit(node_function(tree, node->parent)->name, 120);
+	AUTO_FREE char *name = name_fit(function->name, 70);
+	AUTO_FREE char *caller = name_fit(node_function(tree, node->parent)->name, 70);
 
 	if (culprit.cause == CAUSE_UNSURE)
 		return xasprintf("%s%s, %s: it holds most of the growth in %s", name,

@@ -160,6 +160,20 @@ function layOut() {
   draw();
 }
 
+// "void a::b::Cart<int>::total(int) const" as "Cart::total const".
+function briefOf(fn) {
+  if (fn.brief === undefined) {
+    let depth = 0, bare = "";
+    for (const letter of fn.label.includes("::") ? fn.label : "") {
+      if (letter === "<" || letter === "(") depth++;
+      else if (!depth) bare += letter;
+      else if (letter === ">" || letter === ")") depth--;
+    }
+    fn.brief = (!depth && bare.split("::").filter(Boolean).slice(-2).join("::")) || fn.label;
+  }
+  return fn.brief;
+}
+
 function draw() {
   const ratio = window.devicePixelRatio, w = view.clientWidth, h = view.clientHeight;
   const scrolled = view.scrollTop;
@@ -179,8 +193,9 @@ function draw() {
     context.fillStyle = colorOf(node);
     context.fillRect(box.x, y, inner, ROW - 1);
     context.globalAlpha = 1;
-    const room = Math.floor((box.w - 6) / letter), { label } = node.fn;
+    const room = Math.floor((box.w - 6) / letter);
     if (room >= 3) {
+      const label = node.fn.label.length > room ? briefOf(node.fn) : node.fn.label;
       context.fillStyle = "#111";
       context.fillText(label.length > room ? label.slice(0, room - 1) + "…" : label,
                        box.x + 3, y + 13, box.w - 6);

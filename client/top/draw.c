@@ -124,8 +124,11 @@ static void cells_draw(int y, unsigned attributes, unsigned name_attributes, con
 	put(y, COLS - origin_columns, origin_columns, attributes, origin);
 }
 
-static int origin_columns(enum view view)
+static int origin_columns(struct top *top, enum view view)
 {
+	/* Stacks that are all of one group need the room more. */
+	if (view == VIEW_STACKS && (top_place(top)->view != view || top_place(top)->group))
+		return 0;
 	return view == VIEW_GROUPS ? COLS / 2 - 2 : CLAMP(COLS / 5, 8, 30);
 }
 
@@ -140,10 +143,11 @@ static void tally_draw(struct top *top, enum view view, int y, const struct tall
 	double first = view == VIEW_GROUPS ? total : self, seconds = tree->seconds[SIDE_MAIN];
 	bool shares = view == VIEW_GROUPS || view == VIEW_STACKS;
 	unsigned attributes = chosen ? A_REVERSE : A_NORMAL, name_attributes = attributes;
+	int name_columns = MAX(COLS - NAME_X - origin_columns(top, view) - 1, 1);
 	AUTO_FREE char *name = NULL, *origin = NULL;
 
 	if (view == VIEW_STACKS) {
-		name = stack_describe(tree, tally->node, COLS - NAME_X - origin_columns(view) - 1);
+		name = stack_describe(tree, tally->node, name_columns);
 		origin = xstrdup(node_function(tree, node_group(tree, tally->node))->name);
 	} else if (view == VIEW_GROUPS) {
 		struct quantity_text processes = group_processes(tree, function);
@@ -152,7 +156,10 @@ static void tally_draw(struct top *top, enum view view, int y, const struct tall
 		origin = xasprintf("%-*s%s", *processes.text ? 15 : 0, processes.text,
 				   function->place ?: "");
 	} else {
-		name = xasprintf("%s%s", function->name, function_suffix(function));
+		AUTO_FREE char *whole_name =
+			xasprintf("%s%s", function->name, function_suffix(function));
+
+		name = name_fit(whole_name, name_columns);
 		origin = xstrdup(function->binary);
 		if (!chosen && (function->kind == FRAME_KERNEL || function->kind == FRAME_JIT))
 			name_attributes =
@@ -161,7 +168,7 @@ static void tally_draw(struct top *top, enum view view, int y, const struct tall
 	cells_draw(
 		y, attributes, name_attributes, measure_amount(unit, first, seconds).text,
 		(shares ? share_format(first, whole) : measure_amount(unit, total, seconds)).text,
-		name, origin, origin_columns(view));
+		name, origin, origin_columns(top, view));
 }
 
 static void headings_draw(struct top *top, enum view view, int y, const char *name)
@@ -177,7 +184,7 @@ static void headings_draw(struct top *top, enum view view, int y, const char *na
 	const char *const *words = headings[view == VIEW_CALLS ? VIEW_FUNCTIONS : view];
 
 	cells_draw(y, paint(PAINT_BAR), paint(PAINT_BAR), words[0], words[1], name ?: words[2],
-		   words[3], origin_columns(view));
+		   words[3], origin_columns(top, view));
 }
 
 /* Under the groups: what the chosen one is doing. */

@@ -118,11 +118,12 @@ static void chosen_describe(struct top *top, uint32_t index, int y)
 	const struct tree_function *function = node_function(tree, index);
 	enum profile_unit unit = tree->coverage[SIDE_MAIN].unit;
 	double seconds = tree->seconds[SIDE_MAIN];
+	AUTO_FREE char *name = name_fit(function->name, MAX(COLS - 26, 10));
 	AUTO_FREE char *line =
 		xasprintf("%s %s, self %s  %s%s  %s", measure_heading(unit),
 			  measure_amount(unit, node->total[SIDE_MAIN].weight, seconds).text,
-			  measure_amount(unit, node->self[SIDE_MAIN].weight, seconds).text,
-			  function->name, function_suffix(function), function->binary);
+			  measure_amount(unit, node->self[SIDE_MAIN].weight, seconds).text, name,
+			  function_suffix(function), function->binary);
 
 	put(y, 0, COLS, A_BOLD, line);
 }
@@ -148,8 +149,12 @@ void flame_draw(struct top *top, int y, int lines)
 		if (line < y || line >= y + room)
 			continue;
 		put(line, box->x, 1, attributes, GLYPH("▏", "|"));
-		put(line, box->x + 1, box->columns - 1, attributes,
-		    box->columns > 2 ? node_function(top->tree, box->node)->name : "");
+
+		AUTO_FREE char *name =
+			name_fit(box->columns > 2 ? node_function(top->tree, box->node)->name : "",
+				 box->columns - 1);
+
+		put(line, box->x + 1, box->columns - 1, attributes, name);
 	}
 	chosen_describe(top, chosen->node, y + room);
 }

@@ -20,19 +20,20 @@ static void controls_are_spelled_out(void **state)
 	assert_text(text_clean("café 日本"), "café 日本");
 }
 
-static void long_names_lose_brackets_then_their_end(void **state)
+static void long_names_lose_brackets_and_namespaces_first(void **state)
 {
 	const char *name = "shop::Cart<std::pair<int, int> >::total(int, char const*) const";
 
-	assert_text(text_fit(name, 0), name);
-	assert_text(text_fit(name, 40), "shop::Cart<>::total() const");
-	assert_text(text_fit(name, 8), "shop::C…");
-	assert_text(text_fit("(anonymous namespace)::f(long, long)", 30),
+	assert_text(name_fit(name, 0), name);
+	assert_text(name_fit(name, 40), "shop::Cart<>::total() const");
+	assert_text(name_fit(name, 24), "Cart<>::total() const");
+	assert_text(name_fit(name, 8), "total()…");
+	assert_text(name_fit("(anonymous namespace)::f(long, long)", 30),
 		    "(anonymous namespace)::f()");
-	assert_text(text_fit("A::operator<(A const&)", 15), "A::operator<(A…");
-	assert_text(text_fit("日本語日本語", 6), "日本…");
-	assert_text(text_fit("abc", 3), "abc");
-	assert_text(text_fit("abc", 1), "…");
+	assert_text(name_fit("A::operator<(A const&)", 15), "operator<(A co…");
+	assert_text(name_fit("日本語日本語", 6), "日本…");
+	assert_text(name_fit("abc", 3), "abc");
+	assert_text(name_fit("abc", 1), "…");
 }
 
 static void json_cannot_end_a_script(void **state)
@@ -61,7 +62,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(controls_are_spelled_out),
-		cmocka_unit_test(long_names_lose_brackets_then_their_end),
+		cmocka_unit_test(long_names_lose_brackets_and_namespaces_first),
 		cmocka_unit_test(json_cannot_end_a_script),
 		cmocka_unit_test(amounts_have_their_units),
 	};
