@@ -92,7 +92,7 @@ static void decode_word_transfer(struct arm_instruction *instruction, uint32_t w
 	} else if (base == ARM_PC && !is_immediate) {
 		set_target(instruction, CONTROL_TABLE, pc);
 		instruction->table = TABLE_ADDRESSES;
-	} else if (base == ARM_PC || (base == ARM_IP && instruction->writeback)) {
+	} else if (base == ARM_PC || (base == ARM_IP && bits(word, 21, 1))) {
 		instruction->control = CONTROL_STUB; /* a linker's veneer, or the PLT */
 	} else {
 		instruction->control = CONTROL_JUMP;
@@ -161,8 +161,6 @@ static void decode_arithmetic(struct arm_instruction *instruction, uint32_t word
 		instruction->table = TABLE_BRANCHES;
 	} else if (to == ARM_PC && is_move) {
 		instruction->control = bits(word, 0, 4) == ARM_LR ? CONTROL_RETURN : CONTROL_GOTO;
-	} else if ((word & 0x0fffffff) == 0x008cf00f || (word & 0x0fffffff) == 0x008ff00c) {
-		instruction->control = CONTROL_STUB; /* a linker's veneer adds ip to the pc */
 	} else if (to == ARM_PC) {
 		instruction->control = is_immediate ? CONTROL_JUMP : CONTROL_GOTO;
 	} else if (is_move) {
@@ -171,7 +169,7 @@ static void decode_arithmetic(struct arm_instruction *instruction, uint32_t word
 		set_add(instruction, to, from, operation == ADD ? number : -(int64_t)number);
 	} else {
 		instruction->clobbers = 1U << to;
-		if (is_immediate && operation == ADD)
+		if (is_immediate && operation == ADD && to != ARM_IP) /* which the PLT uses */
 			set_literal(instruction, pc + number);
 	}
 }
@@ -238,7 +236,7 @@ static void classify_thumb_jump(struct code *code, uint64_t address, unsigned nu
 		instruction->table = TABLE_OFFSETS;
 		return;
 	}
-	for (uint64_t back = 4; back <= GOTO_LOOKBACK_BYTES; back += 2) {
+	for (uint64_t back = 4; back <= (number == ARM_LR ? 4 : GOTO_LOOKBACK_BYTES); back += 2) {
 		if ((read_word(code, address - back) & 0xffffffe0) == (0x0001f040 | number << 24))
 			instruction->control = CONTROL_GOTO; /* ORR number, any, #1 */
 	}
@@ -267,10 +265,14 @@ void arm_fetch(const struct arch *arch, struct code *code, uint64_t address,
 			instruction->control = CONTROL_STUB;
 	} else if (address & THUMB_BIT) {
 		thumb_decode(instruction, word & 0xffff, word >> 16, start);
-		if (instruction->control == CONTROL_JUMP && instruction->length == 2)
+		if ((word & 0xff87) == 0x4700 && instruction->control != CONTROL_BRANCH)
 			classify_thumb_jump(code, start, bits(word, 3, 4), instruction);
 	} else {
 		arm_decode(instruction, word, address);
+		/* A linker's veneer loads ip from just after itself, and adds it to the pc. */
+		if (instruction->control == CONTROL_GOTO &&
+		    read_word(code, address - 4) == 0xe59fc000)
+			instruction->control = CONTROL_STUB;
 	}
 	if (bytes < instruction->length || address % 4 == 2)
 		instruction->control = CONTROL_STOP;

@@ -86,6 +86,12 @@ static inline int32_t signed_bits(uint32_t word, unsigned lowest, unsigned count
 	return (int32_t)(word << (32 - lowest - count)) >> (32 - count);
 }
 
+/* The highest halfwords start no instruction, but are the upper half of many a literal. */
+static inline bool thumb_is_wide(uint32_t first)
+{
+	return first >= 0xe800 && first < 0xfff0;
+}
+
 static inline void set_add(struct arm_instruction *instruction, unsigned to, unsigned from,
 			   int64_t offset)
 {

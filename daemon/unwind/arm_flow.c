@@ -134,7 +134,7 @@ bool arm_is_literal(struct code *code, uint64_t address)
 	while (bytes && code->read(code, end - bytes, halves, bytes + 2) != bytes + 2)
 		bytes = bytes / 8 * 4;
 	code->effort += bytes / 64;
-	for (size_t i = 0; i < bytes / 2; i += is_thumb ? 1 : 2) {
+	for (size_t i = 0; i < bytes / 2; i += is_thumb && !thumb_is_wide(halves[i]) ? 1 : 2) {
 		uint64_t at = end - bytes + 2 * i;
 
 		if (!is_thumb && (halves[i + 1] & 15) == ARM_PC)

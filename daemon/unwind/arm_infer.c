@@ -180,15 +180,20 @@ static bool is_instruction(struct inference *inference, uint64_t address)
 
 	if (inference->arch->machine != EM_ARM)
 		return true;
+	if (arm_is_thumb(inference->code, address & ~THUMB_BIT) == !inference->site.is_thumb)
+		return false;
 	/* Only a wide instruction starts with so high a halfword, so any other ends one. */
 	while ((address & THUMB_BIT) && wide_halves < MAX_STUB_INSTRUCTIONS &&
 	       inference->code->read(inference->code, address - 3 - 2 * wide_halves, &half, 2) ==
 		       2 &&
-	       half >= 0xe800 && half < 0xfff0)
+	       thumb_is_wide(half))
 		wide_halves++;
 	if (wide_halves % 2 && (address % 4 != 1 || !arm_is_literal(inference->code, address - 4)))
 		return false;
-	return !arm_is_literal(inference->code, address);
+	/* No literal is likely to look like a wide one. */
+	struct arm_instruction instruction;
+	arm_fetch(inference->arch, inference->code, address, &instruction);
+	return instruction.length == 4 || !arm_is_literal(inference->code, address);
 }
 
 /* Whether the straight code at `start` saves the link register or, in a leaf, a caller's. */
@@ -213,12 +218,26 @@ static bool starts_frame(struct inference *inference, uint64_t start, bool *save
 	return pushes && !inference->site.is_return;
 }
 
+static bool runs_into(struct inference *inference, uint64_t pc, uint64_t end)
+{
+	struct arm_instruction instruction;
+
+	for (; pc < end; pc += instruction.length) {
+		arm_fetch(inference->arch, inference->code, pc, &instruction);
+		if (instruction.control != CONTROL_NEXT && instruction.control != CONTROL_IT &&
+		    instruction.condition == CONDITION_ALWAYS)
+			return false;
+	}
+	return pc == end;
+}
+
 /* Of several instructions that make room on the stack in a row, the first counts. */
 static struct rule follow_from_prologue(struct inference *inference)
 {
 	uint64_t step = inference->site.is_thumb ? 2 : 4;
 	uint64_t limit = MIN(MAX_FUNCTION_BYTES, inference->site.pc);
 	struct rule found = no_rule;
+	uint64_t found_at = 0;
 	unsigned tries = 0;
 
 	for (uint64_t back = step; back <= limit && tries < MAX_PROLOGUE_TRIES; back += step) {
@@ -226,14 +245,16 @@ static struct rule follow_from_prologue(struct inference *inference)
 		bool saves_link;
 
 		if (!starts_frame(inference, start, &saves_link) ||
-		    !is_instruction(inference, start))
+		    !is_instruction(inference, start) ||
+		    (found_at && !runs_into(inference, start, found_at)))
 			continue;
 		struct rule rule = follow_from(inference, start, MAX_INSTRUCTIONS, saves_link);
 
 		tries += !rule.kind;
 		if (rule.kind) {
 			found = rule;
-			limit = MIN(limit, back + MAX_PROLOGUE_BYTES);
+			found_at = start;
+			limit = MIN(inference->site.pc, back + MAX_PROLOGUE_BYTES);
 		}
 	}
 	return found;

@@ -34,32 +34,25 @@ static int weigh(uint32_t word)
 		return 5;
 	if ((word & 0x0def0000) == 0x01a00000 || (word & 0x0fff0000) == 0x08bd0000)
 		return 5;
+	if ((word & 0xefe00000) == 0x28a00000)
+		return 3;
+	/* The first half of a wide Thumb instruction would make the pc the destination. */
+	if (low >= 0xf000)
+		return -6;
 	if (condition >= 4 && condition <= 7)
 		return -6;
 	return group <= 5 ? -1 : -4;
 }
 
-/* Conditional A32 instructions come in runs. */
-static int weigh_after(uint32_t word, uint32_t previous)
-{
-	unsigned condition = word >> 28;
-	bool is_run = condition == previous >> 28 && (0x3d0f >> condition & 1) && word >> 20;
-
-	return weigh(word) + (is_run ? 3 : 0);
-}
-
 static int weigh_side(struct code *code, uint64_t address, int direction)
 {
-	uint32_t previous = 0;
 	int evidence = 0;
 
 	for (int distance = WINDOW_WORDS; distance; distance--) {
 		uint32_t word = 0;
 
 		code->read(code, address + 4 * direction * distance, &word, 4);
-		evidence =
-			CLAMP(evidence + weigh_after(word, previous), -MAX_EVIDENCE, MAX_EVIDENCE);
-		previous = word;
+		evidence = CLAMP(evidence + weigh(word), -MAX_EVIDENCE, MAX_EVIDENCE);
 	}
 	return evidence;
 }

@@ -52,6 +52,9 @@ static const char *judge(const struct arch *arch, const struct rule *rule, const
 		return rule->kind == truth->kind ? "right" : "wrong";
 	if (rule->is_unproven || rule->loses_sp || rule->is_signal_frame)
 		return "unchecked";
+	/* An APCS frame holds the caller's stack pointer, so its CFA is a matter of taste. */
+	if (rule_saves_at(rule, arch->sp, 0))
+		return rule_saves_at(rule, arch->link, arch->word_bytes) ? "other_base" : "wrong";
 	if (rule->cfa_register == truth->cfa_register && rule->cfa_offset != truth->cfa_offset)
 		return "wrong";
 	/* Between its saving and the first call, a register is in both places. */
