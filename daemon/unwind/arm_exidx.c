@@ -101,3 +101,17 @@ struct rule arm_exidx_rule(const struct exidx_entry *entry)
 	rule.is_inferred = true;
 	return rule;
 }
+
+struct rule arm_exidx_rule_at(const struct exidx_entry *entry, struct code *code, struct site site)
+{
+	const struct arch *arch = &arch_arm;
+	struct rule_span body = { arm_exidx_rule(entry), entry->start, entry->end };
+	int offset;
+
+	if (body.rule.kind && !site.is_return)
+		return arch->refine(arch, code, site, &body);
+	if (rule_find(&body.rule, arch->link, &offset) &&
+	    arch->follows_call(arch, code, site.pc | site.is_thumb))
+		return body.rule;
+	return arch->infer(arch, code, site);
+}

@@ -180,7 +180,7 @@ static bool is_instruction(struct inference *inference, uint64_t address)
 
 	if (inference->arch->machine != EM_ARM)
 		return true;
-	if (arm_is_thumb(inference->code, address & ~THUMB_BIT) == !inference->site.is_thumb)
+	if (arm_is_thumb(inference->code, address & ~UINT64_C(3)) == !inference->site.is_thumb)
 		return false;
 	/* Only a wide instruction starts with so high a halfword, so any other ends one. */
 	while ((address & THUMB_BIT) && wide_halves < MAX_STUB_INSTRUCTIONS &&
@@ -188,7 +188,9 @@ static bool is_instruction(struct inference *inference, uint64_t address)
 		       2 &&
 	       thumb_is_wide(half))
 		wide_halves++;
-	if (wide_halves % 2 && (address % 4 != 1 || !arm_is_literal(inference->code, address - 4)))
+	if (wide_halves % 2 &&
+	    (address % 4 != 1 || (arm_is_thumb(inference->code, address - 5) == 1 &&
+				  !arm_is_literal(inference->code, address - 4))))
 		return false;
 	/* No literal is likely to look like a wide one. */
 	struct arm_instruction instruction;

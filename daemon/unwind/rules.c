@@ -158,21 +158,6 @@ static struct rule_span from_checked_cfi(struct binary_code *source, const struc
 	return span;
 }
 
-static struct rule from_exidx(struct binary_code *source, const struct exidx_entry *entry,
-			      struct site site)
-{
-	const struct arch *arch = source->search->arch;
-	struct rule_span body = { arm_exidx_rule(entry), entry->start, entry->end };
-	int offset;
-
-	if (!body.rule.kind)
-		return arch->infer(arch, &source->code, site);
-	if (site.is_return && rule_find(&body.rule, arch->link, &offset) &&
-	    arch->follows_call(arch, &source->code, site.pc | site.is_thumb))
-		return body.rule;
-	return arch->refine(arch, &source->code, site, site.is_return ? NULL : &body);
-}
-
 static struct rule_span derive(struct binary_code *source, struct site site)
 {
 	const struct tables *tables = &source->contents->tables;
@@ -191,8 +176,8 @@ static struct rule_span derive(struct binary_code *source, struct site site)
 		}
 	} else if (find_fde(source, address, &fde)) {
 		span = from_checked_cfi(source, &fde, site);
-	} else if (exidx_find(&tables->exidx, address, &entry)) {
-		span.rule = from_exidx(source, &entry, site);
+	} else if (exidx_find(&tables->exidx, address, &entry) && arch == &arch_arm) {
+		span.rule = arm_exidx_rule_at(&entry, &source->code, site);
 	} else {
 		span.rule = arch->infer(arch, &source->code, site);
 	}

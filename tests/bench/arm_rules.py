@@ -10,6 +10,7 @@ gcc's CFI skips steps of long epilogues, so a few `wrong` at instructions are th
 
 import argparse
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -37,9 +38,8 @@ def unstripped_libc(folder: Path) -> Path:
 
 
 def list_places(binary: Path, step: int) -> str:
-    is_64_bit = binary.read_bytes()[4] == 2
-    listing = output(f"{'aarch64-linux-gnu' if is_64_bit else 'arm-linux-gnueabihf'}-objdump", "-d",
-                     binary)
+    triplet = "aarch64-linux-gnu" if binary.read_bytes()[4] == 2 else "arm-linux-gnueabihf"
+    listing = output(shutil.which(f"{triplet}-objdump") or "objdump", "-d", binary)
     places = []
     for number, (address, first, second, name) in enumerate(LINE.findall(listing)):
         start = int(address, 16) | (len(first) == 4)
@@ -51,9 +51,14 @@ def list_places(binary: Path, step: int) -> str:
     return "".join(places)
 
 
+def judge(binary: Path, step: int = 1, *options: str) -> list[str]:
+    """Lines of address, kind of place, verdict, the rule, and the reference."""
+    return output(BUILD / "tests/unit/check_arm_rules", *options, binary,
+                  text=list_places(binary, step)).splitlines()
+
+
 def measure(binary: Path, step: int, show: str | None) -> None:
-    lines = output(BUILD / "tests/unit/check_arm_rules", binary,
-                   text=list_places(binary, step)).splitlines()
+    lines = judge(binary, step)
     for kind, title in ("call", "return addresses"), ("any", "instructions"):
         verdicts = Counter(line.split()[2] for line in lines if line.split()[1] == kind)
         print(f"{binary.name}, {verdicts.total()} {title}:",

@@ -15,6 +15,8 @@ fuzz_targets = [
   'request',
   'jit',
   'kallsyms',
+  'arm',
+  'exidx',
 ]
 
 foreach name : fuzz_targets

@@ -1,7 +1,7 @@
 /*
  * Compares what is inferred from an ARM binary's instructions with its CFI.
  *
- *   check_arm_rules BINARY [DEBUG_FILE] <places
+ *   check_arm_rules [--exidx] BINARY <places
  *
  * A place is a line of "ADDRESS KIND": the address in hex with the Thumb bit, and `call` for a
  * return address or `any` for an instruction. Prints the verdict of each.
@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "daemon/unwind/arm_exidx.h"
 #include "daemon/unwind/arm_infer.h"
 #include "daemon/unwind/cfi.h"
 
@@ -68,35 +69,37 @@ int main(int argc, char **argv)
 {
 	struct file_code file = { { read_code } };
 	CLEANUP(cfi_reader_free) struct cfi_reader *reader = cfi_reader_new();
-	AUTO_CLOSE int fd = argc > 1 ? open(argv[1], O_RDONLY) : -1;
-	AUTO_CLOSE int debug_fd = argc > 1 ? open(argv[argc - 1], O_RDONLY) : -1;
-	struct tables own, debug;
+	AUTO_CLOSE int fd = argc > 1 ? open(argv[argc - 1], O_RDONLY) : -1;
+	bool uses_exidx = argc > 2 && !strcmp(argv[1], "--exidx");
+	struct tables own;
 	uint64_t address;
 	char kind[8];
 
-	if (fd < 0 || debug_fd < 0 || layout_read(&file.layout, fd)) {
-		fputs("usage: check_arm_rules BINARY [DEBUG_FILE] <places\n", stderr);
+	if (fd < 0 || layout_read(&file.layout, fd)) {
+		fputs("usage: check_arm_rules [--exidx] BINARY <places\n", stderr);
 		return 2;
 	}
 	const struct arch *arch = file.layout.word_bytes == 8 ? &arch_arm64 : &arch_arm;
 	file.data = mmap(NULL, file.layout.file_bytes, PROT_READ, MAP_PRIVATE, fd, 0);
 	file.code.entry = file.layout.entry;
 	tables_load(&own, &file.layout, fd);
-	tables_load_debug(&debug, &file.layout, debug_fd);
 
 	while (scanf("%" SCNx64 " %7s", &address, kind) == 2) {
 		struct site site = { address & ~UINT64_C(1), !strcmp(kind, "call"),
 				     .is_thumb = address & 1 };
 		uint64_t inside = site.pc - site.is_return;
 		struct rule_span truth = { 0 };
+		struct exidx_entry entry;
 		struct fde fde;
 		int64_t effort = 0;
 
 		if (fde_index_find(&own.eh_frame, inside, &fde) ||
-		    fde_index_find(&debug.debug_frame, inside, &fde))
+		    fde_index_find(&own.debug_frame, inside, &fde))
 			truth = cfi_rule(reader, arch, &fde, inside, &effort);
 		file.code.effort = 0;
-		struct rule rule = arch->infer(arch, &file.code, site);
+		struct rule rule = uses_exidx && exidx_find(&own.exidx, inside, &entry)
+					   ? arm_exidx_rule_at(&entry, &file.code, site)
+					   : arch->infer(arch, &file.code, site);
 		const char *verdict = judge(arch, &rule, &truth.rule);
 		int is_thumb = arch == &arch_arm && !site.is_return
 				       ? arm_is_thumb(&file.code, site.pc)
@@ -112,6 +115,5 @@ int main(int argc, char **argv)
 		rule_deinit(&truth.rule);
 	}
 	tables_deinit(&own);
-	tables_deinit(&debug);
 	return 0;
 }

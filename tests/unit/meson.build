@@ -7,6 +7,7 @@ daemon_tests = [
   'errand',
   'processes',
   'x86',
+  'arm',
   'symbol_table',
   'symbol_helper',
   'query',

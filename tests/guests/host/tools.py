@@ -19,6 +19,9 @@ def tool_commands(suite: Suite) -> dict[str, list[str]]:
     for name in "clang", "clang++":
         tools[name] = [name, f"--target={suite.triplet}", "--gcc-toolchain=/usr", *sysroot]
     tools["cc"] = tools["gcc"]
+    if suite.kind == "arm":
+        tools["go"] = [f"GOARCH={suite.architecture.removesuffix('hf')}", "GOARM=7",
+                       f"GOCACHE={suite.folder}/go-cache", "go"]
     if suite.name == "arm64":
         for name in "gcc", *BINUTILS:
             full_name = f"{SUITES['armhf'].triplet}-{name}"

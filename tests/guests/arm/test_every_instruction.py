@@ -1,0 +1,27 @@
+"""QEMU interrupts only at branches, so the rules of all other instructions are held against CFI."""
+
+from pathlib import Path
+
+import guest
+import pytest
+from bench.arm_rules import judge
+from harness import cc
+
+VARIANTS = {
+    "aarch64": ["-O2", "-O0", "-Os -fomit-frame-pointer -mbranch-protection=standard"],
+    "armv7l": ["-O2 -mthumb", "-O2 -marm", "-O0 -marm -fno-omit-frame-pointer",
+               "-Os -mthumb -mtune=cortex-a15"],
+}
+
+
+@pytest.mark.parametrize("flags", VARIANTS[guest.MACHINE])
+def test_rules_agree_with_cfi(space, monkeypatch, flags):
+    space.shell(cc("shapes.c", f"-g -funwind-tables {flags}"))
+    monkeypatch.chdir(space.folder)
+    for options in [], ["--exidx"]:
+        lines = judge(Path("subject"), 1, *options)
+        described = [line for line in lines if line.split()[4] != "r0+0"]
+        assert len(described) > 300
+        assert not [line for line in described if line.split()[2] == "wrong"]
+        assert sum(line.split()[2] in ("right", "other_base") for line in described) > (
+            0.95 * len(described))
