@@ -292,7 +292,7 @@ static int timeline_run(struct options *options)
 
 const struct command command_timeline = {
 	.name = "timeline",
-	.summary = "CPU over time with the top consumers, to find when something happened",
+	.summary = "CPU over time with the top consumers, to find when it was busy",
 	.description =
 		"Shows a window step by step, the last hour unless told. A bar is solid up to the\n"
 		"step's average and shaded up to its busiest second, so a short spike shows at\n"

@@ -188,10 +188,13 @@ function draw() {
     const { node } = box, y = node.depth * ROW - scrolled;
     if (y < -ROW || y > h) continue;
     const faded = node.depth < zoomed.depth || (searching && !node.fn.matches && !node.hasMatch);
-    const inner = box.w > 3 ? box.w - 1 : box.w;
+    // Edges on whole pixels need no blending, which is most of the cost of thin boxes.
+    const left = Math.round(box.x * ratio) / ratio;
+    const inner = Math.round((box.x + box.w) * ratio) / ratio - left - (box.w > 3 ? 1 : 0);
+    if (inner <= 0) continue;
     context.globalAlpha = faded ? 0.6 : 1;
     context.fillStyle = colorOf(node);
-    context.fillRect(box.x, y, inner, ROW - 1);
+    context.fillRect(left, y, inner, ROW - 1);
     context.globalAlpha = 1;
     const room = Math.floor((box.w - 6) / letter);
     if (room >= 3) {

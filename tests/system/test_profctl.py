@@ -336,7 +336,7 @@ def test_help_and_manual_cover_every_option(command):
     text = help_of(command)
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("profctl*.scd"))
     assert f"\n  {command} " in help_of() and f"## {command}\n" in manual
-    assert "\nExamples:\n" in text and max(map(len, text.splitlines())) <= 80
+    assert "\nExamples:\n" in text and max(map(len, (text + help_of()).splitlines())) <= 80
     for option in re.findall(r"^  (--[a-z-]+)", text, re.M):
         assert f"*{option}*" in manual
 
