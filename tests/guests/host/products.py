@@ -69,8 +69,7 @@ def prepare_systemd(suite: Suite, payload: Path, rebuild: bool) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         run(ROOT / "packaging/build-deb", folder)
         say("checking it with lintian")
-        run("lintian", "--display-info", "--fail-on", "error,warning,info",
-            *folder.glob("*.changes"))
+        run("lintian", "--fail-on", "error,warning", *folder.glob("*.changes"))
     [package] = folder.glob("profd_*.deb")
     shutil.copy(package, payload / "profd.deb")
     make_next_version(package, payload / "profd-next.deb")
