@@ -102,5 +102,6 @@ const char *cgroups_path(struct cgroups *cgroups, uint64_t id)
 	if (!find(cgroups, id) && cgroups->mount_fd >= 0)
 		look_up(cgroups, id);
 	const struct cgroup *cgroup = find(cgroups, id);
-	return cgroup ? cgroup->path : NULL;
+	/* Until some controller is enabled in the hierarchy, every task reports the root's ID. */
+	return cgroup && strcmp(cgroup->path, "/") != 0 ? cgroup->path : NULL;
 }

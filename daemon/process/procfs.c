@@ -27,6 +27,11 @@ bool procfs_comm(pid_t pid, pid_t tid, char comm[16])
 
 	if (!read_small(pid, tid, "comm", text, sizeof(text)))
 		return false;
+	/* /proc adds a worker's job of the moment, as in kworker/0:1+events. */
+	int name_bytes = 0;
+	sscanf(text, "kworker/%*[u0-9]:%*[0-9H]%n", &name_bytes);
+	if (name_bytes)
+		text[name_bytes] = '\0';
 	memset(comm, 0, 16);
 	memcpy(comm, text, strnlen(text, 15));
 	return true;

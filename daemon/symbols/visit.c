@@ -118,7 +118,7 @@ static void learn_own(struct visit *visit)
 	struct entry *entry = &visit->entry, before;
 
 	memcpy(&before, entry, sizeof(before));
-	if (labs(time(NULL) - entry->seen_s) >= SEEN_INTERVAL_S)
+	if (llabs(time(NULL) - entry->seen_s) >= SEEN_INTERVAL_S)
 		entry->seen_s = time(NULL);
 	/* With a build ID, any copy will do, and copies in containers come and go. */
 	if (!entry->stamp || (!*job->binary.build_id && job->kind == JOB_OFFER))

@@ -24,8 +24,7 @@ static int weigh(uint32_t word)
 		return -10;
 	if (condition == 14) {
 		if (word >> 16 == 0xe92d || word >> 16 == 0xe8bd)
-			return low >> 13 == 2 || low >> 13 == 4 ? 3
-								: -3; /* alike, but for the list */
+			return 0; /* PUSH and POP start alike */
 		return group <= 5 ? 5 : group == 11 || group == 10 ? 2 : 1;
 	}
 	if (condition == 15)

@@ -139,7 +139,7 @@ static void decode_section(struct plt *plt, const char *name)
 	GElf_Shdr header;
 	Elf_Data *data = elf_rawdata(section_find(plt->elf, name, &header), NULL);
 
-	if (!data || !data->d_buf || header.sh_addr > INT64_MAX - data->d_size)
+	if (!data || !data->d_buf || header.sh_addr > (uint64_t)INT64_MAX - data->d_size)
 		return;
 	for (size_t at = 0; at < data->d_size; at += step) {
 		struct cursor code = cursor_at(data->d_buf, data->d_size, at);

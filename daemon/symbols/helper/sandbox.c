@@ -17,8 +17,9 @@
 
 #define NOBODY 65534
 #define MAX_HEAP_BYTES GIB
-#define BACKGROUND_NICE 5 /* any lower, and an overloaded host would starve it past its deadline   \
-			   */
+#define BACKGROUND_NICE                                                                            \
+	5 /* any lower, and an overloaded host would starve it past its deadline                   \
+	   */
 #define MAX_STACK_BYTES (8 * MIB)
 
 #if defined(__x86_64__)

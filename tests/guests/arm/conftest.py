@@ -4,7 +4,7 @@ from collections import Counter
 
 import guest
 import pytest
-from harness import workspace
+from harness import cgroup_root, workspace
 
 
 class Lab:
@@ -29,6 +29,12 @@ class Lab:
     @property
     def selectors(self):
         return "--comm", "subject", "--cgroup", f"/{self.space.cgroup.name}/{self.name}"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def controller():
+    """As systemd would. The kernel starts its perf_event controller only with another one."""
+    (cgroup_root() / "cgroup.subtree_control").write_text("+pids")
 
 
 @pytest.fixture(scope="module")

@@ -17,11 +17,14 @@ VARIANTS = {
 @pytest.mark.parametrize("flags", VARIANTS[guest.MACHINE])
 def test_rules_agree_with_cfi(space, monkeypatch, flags):
     space.shell(cc("shapes.c", f"-g -funwind-tables {flags}"))
+    # Code that only a computed goto reaches may prove nothing, but must not get a wrong rule.
+    start, size = (int(n, 16) for n in space.shell("nm -S subject | grep -w interprets").split()[:2])
     monkeypatch.chdir(space.folder)
     for options in [], ["--exidx"]:
         lines = judge(Path("subject"), 1, *options)
         described = [line for line in lines if line.split()[4] != "r0+0"]
         assert len(described) > 300
         assert not [line for line in described if line.split()[2] == "wrong"]
-        assert sum(line.split()[2] in ("right", "other_base") for line in described) > (
-            0.95 * len(described))
+        proven = [line.split()[2] in ("right", "other_base") for line in described
+                  if not 0 <= int(line.split()[0], 16) - start <= size]
+        assert sum(proven) > 0.95 * len(proven)
