@@ -163,8 +163,7 @@ static double consumer_weight(const struct step *step, const char *name, enum ti
 		AUTO_FREE char *other = consumer_name(json_at(step->consumers, i), key);
 
 		if (i + 1 == listed || !strcmp(other, name))
-			return CLAMP(json_int(json_at(step->consumers, i), "weight"), 0,
-				     INT64_MAX / 2);
+			return MAX(json_int(json_at(step->consumers, i), "weight"), 0);
 	}
 	return 0;
 }

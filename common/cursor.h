@@ -103,7 +103,9 @@ static inline uint64_t cursor_leb(struct cursor *cursor, bool is_signed)
 static inline const char *cursor_string(struct cursor *cursor)
 {
 	size_t left = cursor_left(cursor);
-	size_t length = left ? strnlen((const char *)cursor->data + cursor->position, left) : 0;
+	size_t length = left && cursor->data
+				? strnlen((const char *)cursor->data + cursor->position, left)
+				: 0;
 	const uint8_t *start = cursor_take(cursor, length + 1);
 
 	return start ? (const char *)start : "";

@@ -90,7 +90,7 @@ static void load_contents(struct binaries *binaries, struct binary *binary, int 
 
 	if (has_turn)
 		sem_post(&binaries->turn);
-	if (binary->memfd < 0 && !is_unchanged(stamp, fd))
+	if (stamp && binary->memfd < 0 && !is_unchanged(stamp, fd))
 		return;
 	pthread_mutex_lock(&binaries->lock);
 	if (!binary->contents) {

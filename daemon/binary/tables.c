@@ -104,13 +104,13 @@ static void load_exidx(struct exidx *exidx, const struct layout *layout, int fd)
 
 static void add_go_row(struct tables *tables, uint64_t start, struct go_row row)
 {
-	struct go_row *last =
-		tables->go_rows.count ? &tables->go_rows.items[tables->go_rows.count - 1] : NULL;
+	struct go_row *rows = tables->go_rows.items;
+	size_t count = tables->go_rows.count;
 
 	row.start = start - tables->base;
-	if (last && last->start == row.start)
-		*last = row;
-	else if (!last || last->start < row.start)
+	if (count && rows[count - 1].start == row.start)
+		rows[count - 1] = row;
+	else if (!count || rows[count - 1].start < row.start)
 		ARRAY_PUSH(tables->go_rows, row);
 }
 

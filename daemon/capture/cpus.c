@@ -1,5 +1,6 @@
 #include "daemon/capture/cpus.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -115,6 +116,7 @@ static int open_cpu(struct cpus *cpus, struct source *tracking, unsigned cpu)
 		error = source_open_cpu(source, cpu);
 		error = source->spec.series.recording ? 0 : error;
 	}
+	assert(tracking);
 	if (!error && ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, tracking->cpus[cpu].ring.fd))
 		error = -errno;
 	if (error)

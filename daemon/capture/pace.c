@@ -41,7 +41,7 @@ static void review_budget(struct pace *pace, int64_t elapsed_ns, int64_t spent_n
 {
 	double allowed_ns = pace->budget * elapsed_ns, full_ns = pace->budget * CREDIT_NS;
 	/* Never below one sample a second. */
-	double most = MAX(NS_PER_S / pace->period_ns, 1);
+	int64_t most = MAX(NS_PER_S / pace->period_ns, 1);
 	double fitting = CLAMP(ceil(pace->factor * spent_ns / MAX(AIM * allowed_ns, 1)), 1, most);
 
 	pace->credit_ns = CLAMP(pace->credit_ns + allowed_ns - spent_ns, -full_ns, full_ns);

@@ -228,6 +228,9 @@ bool kernel_table_frame(struct kernel_table *table, uint64_t address, int64_t sa
 	const char *name;
 	bool final;
 
+	/* ARM's system calls return to the first byte of a section, which no call precedes. */
+	if (!symbol && address + 1 > core->start && address < core->end)
+		symbol = kallsyms_find(kallsyms, address + 1);
 	if (symbol && symbol->owner == KALLSYMS_CORE)
 		return fill(frame, &core->binary, kallsyms->strings.items + symbol->name);
 

@@ -147,3 +147,9 @@ static inline void drop_transfer(struct arm_instruction *instruction)
 	}
 	instruction->count = 0;
 }
+
+/* LDR pc, [ip, #any]! */
+static inline bool arm_ends_plt_entry(uint32_t word)
+{
+	return word >> 12 == 0xe5bcf;
+}

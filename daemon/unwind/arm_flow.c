@@ -134,7 +134,11 @@ bool arm_is_literal(struct code *code, uint64_t address)
 	while (bytes && code->read(code, end - bytes, halves, bytes + 2) != bytes + 2)
 		bytes = bytes / 8 * 4;
 	code->effort += bytes / 64;
-	for (size_t i = 0; i < bytes / 2; i += is_thumb && !thumb_is_wide(halves[i]) ? 1 : 2) {
+	/* Before the PLT come strings and tables, which would pass for loads. */
+	size_t first = bytes / 2;
+	while (first && !arm_ends_plt_entry((uint32_t)halves[first - 1] << 16 | halves[first - 2]))
+		first -= 2;
+	for (size_t i = first; i < bytes / 2; i += is_thumb && !thumb_is_wide(halves[i]) ? 1 : 2) {
 		uint64_t at = end - bytes + 2 * i;
 
 		if (!is_thumb && (halves[i + 1] & 15) == ARM_PC)
@@ -254,6 +258,11 @@ static bool run(struct arm_flow *flow)
 		arm_state_call(&path->state, arch);
 		defer(flow);
 		return false;
+	case CONTROL_JUMP:
+		/* A tail call would have taken the frame down. */
+		if (!path->saved_link || arm_state_popped_link(&path->state, arch))
+			return false;
+		__attribute__((fallthrough));
 	case CONTROL_GOTO:
 		/* Where it leads is unknown, but what follows it is likely another such place. */
 		path->state.registers[arch->link].base = REGISTER_NONE;

@@ -79,6 +79,12 @@ static struct rule rule_by_exit(struct inference *inference, const struct arm_pa
 	return no_rule;
 }
 
+/* Whether a table tells where the function starts, so that it is not taken for the one before. */
+static bool is_bounded(const struct inference *inference)
+{
+	return inference->body && inference->body->start < inference->body->end;
+}
+
 static struct rule follow_to_exit(struct inference *inference)
 {
 	struct arm_instruction instruction;
@@ -96,9 +102,10 @@ static struct rule follow_to_exit(struct inference *inference)
 		if (path->is_unsure)
 			continue;
 		inference->has_frame |= instruction.control == CONTROL_CALL && !path->saved_link;
-		inference->may_lack_frame |= instruction.control == CONTROL_JUMP ||
-					     (instruction.writeback < 0 &&
-					      arm_stores(&instruction, inference->arch->link));
+		inference->may_lack_frame |=
+			(instruction.control == CONTROL_JUMP && !is_bounded(inference)) ||
+			(instruction.writeback < 0 &&
+			 arm_stores(&instruction, inference->arch->link));
 	}
 	return no_rule;
 }
@@ -237,7 +244,8 @@ static bool runs_into(struct inference *inference, uint64_t pc, uint64_t end)
 static struct rule follow_from_prologue(struct inference *inference)
 {
 	uint64_t step = inference->site.is_thumb ? 2 : 4;
-	uint64_t limit = MIN(MAX_FUNCTION_BYTES, inference->site.pc);
+	uint64_t room = inference->site.pc - (is_bounded(inference) ? inference->body->start : 0);
+	uint64_t limit = MIN(MAX_FUNCTION_BYTES, room);
 	struct rule found = no_rule;
 	uint64_t found_at = 0;
 	unsigned tries = 0;
@@ -256,7 +264,7 @@ static struct rule follow_from_prologue(struct inference *inference)
 		if (rule.kind) {
 			found = rule;
 			found_at = start;
-			limit = MIN(inference->site.pc, back + MAX_PROLOGUE_BYTES);
+			limit = MIN(room, back + MAX_PROLOGUE_BYTES);
 		}
 	}
 	return found;

@@ -23,8 +23,9 @@ static int weigh(uint32_t word)
 	if (low == 0x4770 || word >> 16 == 0x4770 || word >> 16 == 0xbf00)
 		return -10;
 	if (condition == 14) {
+		/* PUSH and POP start alike in both, and differ in what follows. */
 		if (word >> 16 == 0xe92d || word >> 16 == 0xe8bd)
-			return 0; /* PUSH and POP start alike */
+			return low >> 13 == 2 || low >> 13 == 4 ? 3 : -3;
 		return group <= 5 ? 5 : group == 11 || group == 10 ? 2 : 1;
 	}
 	if (condition == 15)
@@ -53,6 +54,9 @@ static int weigh_side(struct code *code, uint64_t address, int direction)
 
 		code->read(code, address + 4 * direction * distance, &word, 4);
 		evidence = CLAMP(evidence + weigh(word), -MAX_EVIDENCE, MAX_EVIDENCE);
+		/* The PLT is A32 whatever follows it, and main() often does. */
+		if (direction < 0 && arm_ends_plt_entry(word))
+			evidence = 0;
 	}
 	return evidence;
 }
@@ -61,6 +65,9 @@ static bool ends_run(uint32_t word)
 {
 	struct arm_instruction instruction;
 
+	/* Thumb's POP to the pc, BX lr, and the NOP that pads a function. */
+	if (word >> 24 == 0xbd || word >> 16 == 0x4770 || word >> 16 == 0xbf00)
+		return true;
 	arm_decode(&instruction, word, 0);
 	return instruction.condition == CONDITION_ALWAYS && instruction.control != CONTROL_NEXT &&
 	       instruction.control != CONTROL_CALL && instruction.control != CONTROL_SYSCALL;

@@ -76,6 +76,7 @@ FRAME static void is_interrupted(void)
 		for (int i = 0; i < 1000000; i++)
 			short_call();
 	}
+	signal(SIGPROF, SIG_IGN);
 }
 
 FRAME static void runs_forever(void)

@@ -159,19 +159,45 @@ static void switches_and_stubs(void **state)
 	}
 }
 
-static void thumb_and_a32_are_told_apart(void **state)
+static void what_comes_before_the_plt_is_no_evidence(void **state)
 {
-	const uint32_t code[] = { 0x6808b510, 0xf800f100, 0xbd104620, 0xe92d4010, A_MOV,     A_CALL,
-				  0xe8bd8010, A_MOV,	  A_BX_LR,    0x68084603, 0x47706018 };
-	const char *expected = "11100000011";
+	/* A string whose "\6L" reads as a load of the word after the call, the PLT, and a loop. */
+	const uint32_t code[] = { 0x4c064c06, 0xe28fc600, 0xe28cca0e, 0xe5bcf000, 0x6808b510,
+				  0x68084603, 0xf800f100, 0x46206808, 0xbf00bd10 };
 	struct flat_code flat = flat_code(code, sizeof(code), START);
 
-	for (unsigned i = 0; expected[i]; i++) {
+	assert_int_equal(arm_is_thumb(&flat.code, START + 16), 1);
+	assert_rule(infer(&arch_arm, code, sizeof(code), site_at(28, AFTER_CALL, true)), ARM_SP, 8,
+		    -4);
+}
+
+static void a_jump_with_the_frame_in_place_is_a_goto(void **state)
+{
+	/* push {r4, lr}; bx r1; a call; bx r1 */
+	const uint32_t code[] = { 0xe92d4010, A_MOV, 0xe12fff11, A_MOV, A_CALL, 0xe12fff11 };
+
+	assert_rule(ARM(code, 5, AFTER_CALL), ARM_SP, 8, -4);
+}
+
+static void thumb_and_a32_are_told_apart(void **state)
+{
+	const uint32_t thumb[] = { 0x6808b510, 0x68084603, 0xf800f100, 0x60184603,
+				   0x46206808, 0xf800f100, 0x68084603, 0xbd104620 };
+	const uint32_t a32[] = {
+		0xe92d4010, A_MOV, A_MOV, A_CALL, A_MOV, A_CALL, A_MOV, 0xe8bd8010
+	};
+	uint32_t code[24];
+
+	memcpy(mempcpy(mempcpy(code, thumb, sizeof(thumb)), a32, sizeof(a32)), thumb,
+	       sizeof(thumb));
+	struct flat_code flat = flat_code(code, sizeof(code), START);
+
+	for (unsigned i = 0; i < ARRAY_SIZE(code); i++) {
 		int is_thumb = arm_is_thumb(&flat.code, START + 4 * i);
 
-		/* Where they meet it may be unsure, but not wrong. */
-		if (is_thumb >= 0 || (i != 2 && i != 3 && i != 9))
-			assert_int_equal(is_thumb, expected[i] - '0');
+		/* At the end of so short a run it may be unsure, but not wrong. */
+		if (is_thumb >= 0 || i < 12 || i > 14)
+			assert_int_equal(is_thumb, i / 8 != 1);
 	}
 }
 
@@ -366,6 +392,8 @@ int main(void)
 		cmocka_unit_test(nothing_is_guessed),
 		cmocka_unit_test(the_link_register_shows_where_a_leaf_starts),
 		cmocka_unit_test(switches_and_stubs),
+		cmocka_unit_test(what_comes_before_the_plt_is_no_evidence),
+		cmocka_unit_test(a_jump_with_the_frame_in_place_is_a_goto),
 		cmocka_unit_test(thumb_and_a32_are_told_apart),
 		cmocka_unit_test(roots),
 		cmocka_unit_test(signal_frames),

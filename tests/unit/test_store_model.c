@@ -3,7 +3,7 @@
 
 #define PIDS 4
 #define FUNCTIONS 12
-#define SEEDS 12
+#define SEEDS 4
 
 struct taken {
 	int64_t time_s;

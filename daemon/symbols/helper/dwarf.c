@@ -156,6 +156,7 @@ static void walk(struct search *search, Dwarf_Die *parent, Dwarf_Die *holder, un
 		case DW_TAG_inlined_subroutine:
 			search->holder = holder;
 			each_covered(search, die, add_inlined);
+			search->holder = NULL;
 			walk(search, die, die, nesting + 1);
 			break;
 		case DW_TAG_lexical_block:

@@ -165,7 +165,7 @@ static Elf_Scn *section_of_type(Elf *elf, uint32_t type, GElf_Shdr *header)
 static bool add_section(struct table *table, Elf *elf, uint32_t type)
 {
 	struct source source = source_of(elf);
-	GElf_Shdr header;
+	GElf_Shdr header = { 0 };
 
 	source.has_sections = true;
 	if (!(source.symbols = section_data(section_of_type(elf, type, &header))))

@@ -16,7 +16,7 @@ class Lab:
         self.numbers = itertools.count()
 
     def profile(self, build, run="exec ./subject", *options):
-        """The user frames of `subject`, without the loader's work and the kernel's exec and exit."""
+        """The user frames of `subject`, without the loader's work, exec and exit."""
         self.name = f"case{next(self.numbers)}"
         self.space.shell(f"mkdir {self.name}; cd {self.name}; ln -s ../debug; {build}")
         self.space.run(f"cd {self.name}; {run}", below=self.name)

@@ -8,7 +8,7 @@ from harness import count
 TEXT = "/usr/lib/python3.11/*.py"
 PROGRAMS = {
     "bash": "bash -c 'while :; do x=$((x + 1)); y=${x//1/one}; [[ $y =~ e[0-9]+$ ]]; done'",
-    "python3": "python3 -c 'import ast\nwhile True: ast.dump(ast.parse(open(ast.__file__).read()))'",
+    "python3": "python3 -c 'import ast\nwhile 1: ast.dump(ast.parse(open(ast.__file__).read()))'",
     "gzip": "gzip -9 < <(while cat %s; do :; done) >/dev/null" % TEXT,
     "xz": "xz -1 < <(while cat %s; do :; done) >/dev/null" % TEXT,
     "sed": "sed -E 's/([a-z]+)_([a-z]+)/\\2/g' < <(while cat %s; do :; done) >/dev/null" % TEXT,

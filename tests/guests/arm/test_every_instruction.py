@@ -18,7 +18,8 @@ VARIANTS = {
 def test_rules_agree_with_cfi(space, monkeypatch, flags):
     space.shell(cc("shapes.c", f"-g -funwind-tables {flags}"))
     # Code that only a computed goto reaches may prove nothing, but must not get a wrong rule.
-    start, size = (int(n, 16) for n in space.shell("nm -S subject | grep -w interprets").split()[:2])
+    symbol = space.shell("nm -S subject | grep -w interprets")
+    start, size = (int(number, 16) for number in symbol.split()[:2])
     monkeypatch.chdir(space.folder)
     for options in [], ["--exidx"]:
         lines = judge(Path("subject"), 1, *options)

@@ -9,4 +9,6 @@ def test_the_whole_system_is_sampled(space):
 
     assert daemon.status()["sampling"]["cgroup"] is None
     assert_share(daemon.stacks("--comm", "subject"), r";spin(;|$)", 0.8)
-    assert count(daemon.stacks("--comm", "dd", suffixes=True), r";read_zero_\[k\]") > 20
+    in_kernel = daemon.stacks("--comm", "dd", suffixes=True)
+    assert count(in_kernel, r";read_zero_\[k\]") > 20
+    assert not count(in_kernel, r"\[unknown\]_\[k\].*;read_zero")

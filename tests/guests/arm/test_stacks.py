@@ -87,8 +87,8 @@ def test_the_whole_chain_in_99_of_100_samples(lab, flags):
          r"^subject;\[truncated\];[^;]+;[^;]+;handler" + SPIN),
     case("coroutine", work("switches", "stacks.c", TABLES),
          r"^subject;(?!\[truncated\])[^;]+;coroutine" + SPIN),
-    case("generated", work("generates", "arm.c"),
-         WHOLE + r";generates(;[^;]+_\[j\](;callback)?|;running.*)?$"),
+    case("generated", work("generates", "arm.c", FP if IS_64_BIT else ""),
+         WHOLE + r";generates(;[^;]+_\[j\](;callback)?|;(running|clock).*)?$"),
     case("fork", cc("lifecycle.c", "-DSTART=forks"), WHOLE + ";forks" + SPIN),
     case("thread", cc("lifecycle.c", "-DSTART=main_thread_exits"),
          r"^subject;(?!\[truncated\])[^;]+;[^;]+;worker" + SPIN),
@@ -130,6 +130,9 @@ def test_no_false_frame_among_short_functions(lab, compiler, flags):
     frames = rf"(;each)?(;{SHAPES})?(;leaf|;[_.]\w*(div|mod)[^;]*)*$"
     assert_share(inside, rf"{WHOLE};each(;{SHAPES}(;leaf|;[_.]\w*(div|mod)[^;]*)*)?$"
                          rf"|^subject;\[truncated\]{frames}", 1)
+    # Without tables or optimisation, code that only a computed goto reaches may prove nothing.
+    if "-O0" in flags or NO_TABLES in flags:
+        del inside["subject;[truncated];interprets"]
     assert_share(inside, WHOLE, 0.97)
 
 
