@@ -242,8 +242,10 @@ const char *tables_advice(const struct tables *tables, const struct layout *layo
 		return "build it with -funwind-tables, or install its debug file (libc6-dbg for "
 		       "libc)";
 	/* The C runtime's start files bring a few entries to every program. */
+	size_t few = layout->machine == EM_AARCH64 ? 7 : 4;
+
 	if (tables->go_rows.count ||
-	    tables->eh_frame.keys.count + tables->debug_frame.keys.count > 4)
+	    tables->eh_frame.keys.count + tables->debug_frame.keys.count > few)
 		return "";
 	return "build it with -fasynchronous-unwind-tables, or install its debug file";
 }

@@ -48,7 +48,7 @@ static unsigned syscall_at(struct code *code, uint64_t address, unsigned *bytes)
 	uint32_t words[2] = { 0 };
 	size_t count = code->read(code, address, words, sizeof(words));
 
-	if ((*bytes = 4) <= count && (words[0] & 0xffffff00) == 0xdf002700)
+	if ((*bytes = 4) <= count && (words[0] & 0xff00ff00) == 0xdf002700)
 		return words[0] & 0xff;
 	if ((*bytes = 6) <= count && (words[0] & 0xff00ffff) == 0x0700f04f &&
 	    (words[1] & 0xffff) == 0xdf00)

@@ -132,7 +132,7 @@ def test_no_false_frame_among_short_functions(lab, compiler, flags):
                          rf"|^subject;\[truncated\]{frames}", 1)
     # Without tables or optimisation, code that only a computed goto reaches may prove nothing.
     if "-O0" in flags or NO_TABLES in flags:
-        del inside["subject;[truncated];interprets"]
+        del inside["subject;[truncated];interprets"], inside["subject;[truncated];each;interprets"]
     assert_share(inside, WHOLE, 0.97)
 
 
