@@ -114,10 +114,14 @@ def test_cap_perfmon_is_not_enough_and_it_says_so():
 
 @pytest.mark.parametrize("capability", ["CAP_SYS_PTRACE", "CAP_DAC_READ_SEARCH"])
 def test_each_file_capability_is_needed(capability):
+    sh(f"""cd /home/app; gcc -O2 -DCPU_MS=99999 -Wl,--build-id=uuid {PROGRAMS}/chain.c -o unseen
+           chown app unseen; chmod 700 unseen; systemctl stop profd""")
+    service = Service("/home/app/unseen", "-p Type=exec")
     replace_capability(capability)
     restart()
-    sh(f"cd /home/app; gcc -O2 -DCPU_MS=99999 -Wl,--build-id=uuid {PROGRAMS}/chain.c -o unseen")
-    seen = stacks(burn(1, "/home/app/unseen").selector)
+    service.run_for(1)
+    service.stop()
+    seen = stacks(service.selector)
     assert seen.total() and not count(seen, ";outer;inner")
 
 
