@@ -7,7 +7,8 @@
 #include "daemon/store/database.h"
 #include "daemon/store/store.h"
 
-#define SAVE_DELAY_NS (3 * NS_PER_S)
+/* From the taking of a sample, so that its time in the rings and the queue counts too. */
+#define SAVE_DELAY_NS (4 * NS_PER_S)
 
 struct store {
 	const struct config *config;
@@ -23,7 +24,9 @@ struct store {
 
 	/* Guards the rest. It is never held while the disk is used. */
 	pthread_mutex_t lock;
-	pthread_cond_t wake, round_done;
+	pthread_cond_t round_done;
+	int timer_fd;	  /* the writer sleeps on it, so that setting its alarm does not wake it */
+	int64_t alarm_ns; /* CLOCK_MONOTONIC; 0 while the writer is awake */
 	struct backlog backlog;
 	int64_t save_due_ns; /* CLOCK_MONOTONIC; 0 if there is nothing to save */
 	int64_t saved_sequence;
@@ -43,6 +46,9 @@ struct store {
 /* Opens the database and starts the thread. Logs why when it returns -errno. */
 int writer_start(struct store *store);
 void writer_stop(struct store *store);
+
+/* Has it look for work by that time, on CLOCK_MONOTONIC; 0 is at once. Needs the lock. */
+void writer_wake(struct store *store, int64_t time_ns);
 
 /* The sizes of the files in the state folder. */
 struct folder_usage {

@@ -106,7 +106,7 @@ int snapshot_close(struct snapshot *snapshot)
 		store->readers--;
 		store->damaged |= error == -EBADMSG;
 		if (store->damaged)
-			pthread_cond_signal(&store->wake);
+			writer_wake(store, 0);
 		pthread_mutex_unlock(&store->lock);
 	}
 	dictionary_deinit(&snapshot->loaded);

@@ -20,6 +20,7 @@ static void store_free(struct store *store)
 	database_close(store->spare_reader);
 	database_close(store->database);
 	backlog_deinit(&store->backlog);
+	close_cleanup(&store->timer_fd);
 	close(store->folder_fd);
 	free(store->path);
 	free(store);
@@ -45,7 +46,7 @@ struct store *store_open_with_clock(const struct config *config, int64_t (*clock
 		.run = (int64_t)(random >> 18) + 1,
 		.generation = 1,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.wake = PTHREAD_COND_INITIALIZER,
+		.timer_fd = -1,
 		.round_done = PTHREAD_COND_INITIALIZER,
 		.backlog = {
 			.clock_ns = clock,
@@ -75,16 +76,17 @@ void store_close(struct store *store)
 	store_free(store);
 }
 
-/* Only the first sample after a save wakes the writer, to start its timer. */
-static void unlock_after_adding(struct store *store)
+/* The first sample after a save decides when the next one is. */
+static void unlock_after_adding(struct store *store, int64_t taken_ns)
 {
-	bool wake = !store->save_due_ns || (store->backlog.urgent && !store->error);
+	if (!store->save_due_ns) {
+		int64_t age_ns = store->backlog.clock_ns(CLOCK_REALTIME) - taken_ns;
 
-	if (!store->save_due_ns)
-		store->save_due_ns = clock_ns(CLOCK_MONOTONIC) + SAVE_DELAY_NS;
+		store->save_due_ns = clock_ns(CLOCK_MONOTONIC) + SAVE_DELAY_NS -
+				     CLAMP(age_ns, 0, SAVE_DELAY_NS - NS_PER_S / 2);
+	}
+	writer_wake(store, store->backlog.urgent && !store->error ? 0 : store->save_due_ns);
 	pthread_mutex_unlock(&store->lock);
-	if (wake)
-		pthread_cond_signal(&store->wake);
 }
 
 void store_add(struct store *store, const struct stack *stack)
@@ -93,14 +95,14 @@ void store_add(struct store *store, const struct stack *stack)
 
 	pthread_mutex_lock(&store->lock);
 	backlog_add(&store->backlog, stack, hash);
-	unlock_after_adding(store);
+	unlock_after_adding(store, stack->time_ns);
 }
 
 void store_add_mapping(struct store *store, const struct mapping_id *mapping)
 {
 	pthread_mutex_lock(&store->lock);
 	backlog_add_mapping(&store->backlog, mapping);
-	unlock_after_adding(store);
+	pthread_mutex_unlock(&store->lock);
 }
 
 void store_add_gap(struct store *store, const struct series *series, int64_t time_ns, uint64_t lost,
@@ -110,7 +112,7 @@ void store_add_gap(struct store *store, const struct series *series, int64_t tim
 		return;
 	pthread_mutex_lock(&store->lock);
 	backlog_add_gap(&store->backlog, series, time_ns / NS_PER_S, lost, thinned);
-	unlock_after_adding(store);
+	unlock_after_adding(store, time_ns);
 }
 
 int store_flush(struct store *store)
@@ -118,7 +120,7 @@ int store_flush(struct store *store)
 	pthread_mutex_lock(&store->lock);
 	uint64_t round = ++store->rounds_asked;
 
-	pthread_cond_signal(&store->wake);
+	writer_wake(store, 0);
 	while (store->rounds_done < round)
 		pthread_cond_wait(&store->round_done, &store->lock);
 	int error = store->error;

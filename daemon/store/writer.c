@@ -1,6 +1,7 @@
 /* The one thread that writes to the database. It sleeps unless something is due. */
 
 #include <signal.h>
+#include <sys/timerfd.h>
 
 #include "common/log.h"
 #include "daemon/store/internal.h"
@@ -304,6 +305,16 @@ static void note_result(struct store *store, int error)
 	store->error = error;
 }
 
+void writer_wake(struct store *store, int64_t time_ns)
+{
+	if (time_ns >= store->alarm_ns)
+		return;
+	struct itimerspec alarm = { .it_value = timespec_from_ns(MAX(time_ns, 1)) };
+
+	store->alarm_ns = time_ns;
+	timerfd_settime(store->timer_fd, TFD_TIMER_ABSTIME, &alarm, NULL);
+}
+
 /* Needs the lock. */
 static void wait_for_work(struct store *store, int64_t due_ns)
 {
@@ -311,13 +322,16 @@ static void wait_for_work(struct store *store, int64_t due_ns)
 	while (!store->stopping && store->rounds_asked == store->rounds_done &&
 	       (store->error || (!store->backlog.urgent && !store->damaged))) {
 		int64_t until_ns = MIN(due_ns, store->save_due_ns ?: INT64_MAX);
-		struct timespec until = timespec_from_ns(until_ns);
+		uint64_t expiries;
 
-		if (until_ns == INT64_MAX)
-			pthread_cond_wait(&store->wake, &store->lock);
-		else if (pthread_cond_clockwait(&store->wake, &store->lock, CLOCK_MONOTONIC,
-						&until))
+		if (until_ns <= clock_ns(CLOCK_MONOTONIC))
 			return;
+		store->alarm_ns = INT64_MAX;
+		writer_wake(store, until_ns);
+		pthread_mutex_unlock(&store->lock);
+		TEMP_FAILURE_RETRY(read(store->timer_fd, &expiries, sizeof(expiries)));
+		pthread_mutex_lock(&store->lock);
+		store->alarm_ns = 0;
 	}
 }
 
@@ -395,7 +409,9 @@ int writer_start(struct store *store)
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	error = -pthread_create(&store->thread, NULL, writer_main, store);
+	store->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+	error = store->timer_fd < 0 ? -errno
+				    : -pthread_create(&store->thread, NULL, writer_main, store);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (error)
 		log_error("cannot start a thread: %s", strerror(-error));
@@ -408,7 +424,7 @@ void writer_stop(struct store *store)
 {
 	pthread_mutex_lock(&store->lock);
 	store->stopping = true;
-	pthread_cond_signal(&store->wake);
+	writer_wake(store, 0);
 	pthread_mutex_unlock(&store->lock);
 	pthread_join(store->thread, NULL);
 }
