@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import shutil
+import signal
 import subprocess
 
 from harness import wait_for
@@ -21,6 +22,9 @@ class Terminal:
         return self
 
     def __exit__(self, *_):
+        # A hang-up during its exit would leave LeakSanitizer spinning for good.
+        self.tmux("set-option", "-w", "remain-on-exit", "on")
+        os.killpg(int(self.tmux("display-message", "-p", "#{pane_pid}")), signal.SIGKILL)
         self.tmux("kill-server")
         self.socket.unlink(missing_ok=True)
 

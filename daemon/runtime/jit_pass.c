@@ -207,7 +207,8 @@ static void run_pass(void *context)
 		names->passes++;
 		if (flags & PASS_READ || (flags & PASS_SETTLE && process->wanted))
 			catch_up(process, flags);
-		if (flags & PASS_CLOSE || (!process->is_open && names->open >= MAX_OPEN)) {
+		if (flags & PASS_CLOSE || process->dead ||
+		    (!process->is_open && names->open >= MAX_OPEN)) {
 			pthread_mutex_unlock(&names->lock);
 			jit_file_close(&process->file);
 			pthread_mutex_lock(&names->lock);

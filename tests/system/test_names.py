@@ -10,6 +10,9 @@ from naming import UNNAMED, binaries, build, install, link, profile, split, watc
 
 INLINED = r";main;host;folded_in_\[i\](;|$)"
 
+# A file that goes with its process has to be there until the rings have been read.
+VANISHING_MS = 600
+
 
 def stripped(name, *steps, flags="-g", **options):
     return "; ".join([build(name, flags, **options), split(name), *steps])
@@ -17,6 +20,10 @@ def stripped(name, *steps, flags="-g", **options):
 
 def inlining(name, flags="-g", compiler="gcc"):
     return build(name, flags, "inline.c", compiler)
+
+
+def contained(name, *steps):
+    return stripped(name, *steps, flags="-g -static", cpu_ms=VANISHING_MS)
 
 
 def container(name, *steps):
@@ -51,23 +58,24 @@ CASES = {
     "mini": case(stripped("mini", "strip -g mini.debug; xz mini.debug",
                           "objcopy --add-section .gnu_debugdata=mini.debug.xz mini")),
     "no-id": case(build("no-id", "-Wl,--build-id=none"), run="./no-id; sleep 0.3; rm no-id"),
-    "memfd": case(build("payload") + "; " + build("memfd", "-DSTART=execs_from_memory",
-                                                  "lifecycle.c")),
+    "memfd": case(build("payload", cpu_ms=VANISHING_MS) + "; "
+                  + build("memfd", "-DSTART=execs_from_memory", "lifecycle.c")),
     "namespace": case(
-        "mkdir ns; " + build("ns/namespace", "-g -Dspin=stale") + "; " + build("namespace"),
+        "mkdir ns; " + build("ns/namespace", "-g -Dspin=stale") + "; "
+        + build("namespace", cpu_ms=VANISHING_MS),
         run="unshare -m sh -c 'mount -t tmpfs none ns; mv namespace ns; exec ns/namespace'"),
     "overlay": case(
-        "mkdir lower empty merged; " + build("lower/overlay") + "; "
+        "mkdir lower empty merged; " + build("lower/overlay", cpu_ms=VANISHING_MS) + "; "
         + build("merged/overlay", "-g -Dspin=stale"),
         run="unshare -m sh -c 'mount -t overlay -o lowerdir=lower:empty none merged;"
             " exec merged/overlay'"),
-    "root-id": case(stripped("root-id", flags="-g -static"),
+    "root-id": case(contained("root-id"),
                     run=container("root-id", "mkdir -p usr/lib/debug/.build-id",
                                   "cp -r ../root-id.tree/. usr/lib/debug")),
-    "root-link": case(stripped("root-link", link("root-link"), flags="-g -static"),
+    "root-link": case(contained("root-link", link("root-link")),
                       run=container("root-link", "mkdir -p usr/lib/debug/bin",
                                     "mv root-link.debug usr/lib/debug/bin")),
-    "root-beside": case(stripped("root-beside", link("root-beside"), flags="-g -static"),
+    "root-beside": case(contained("root-beside", link("root-beside")),
                         run=container("root-beside", "mv root-beside.debug bin")),
     "cpp": case(build("cpp", "", "chain.cpp", "g++"),
                 r";main;shop::Cart<int>::total\(int\);outer\(\);inner\(\)"),
