@@ -2,14 +2,13 @@
 
 For 20 minutes (or as many as the argument says) one loop runs 15 ms programs that are each a binary
 never seen before, in cgroups that come and go, and another starts node again and again with a perf
-map. The daemon samples at 199 Hz with its default limits. Before that, 100 and then 1,000 processes
-that all wake now and then show how the cost grows with their number.
+map. The daemon samples at 199 Hz with its default limits.
 """
 
 import sys
 import time
 
-from peers import Daemon, cc, system_profd, table, workspace
+from peers import cc, system_profd, table, workspace
 
 CHURN = """
 for ((i = 0; ; i++)); do
@@ -23,37 +22,6 @@ while :; do
     node --perf-basic-prof $SRC/chain.js & wait $!; sleep 4; rm -f /tmp/perf-$!.map isolate-*
 done
 """
-SLEEPERS = """
-import os, random, time
-for _ in range({count} - 1):
-    if not os.fork():
-        break
-random.seed(os.getpid())
-while True:
-    time.sleep(random.random() * {count} / 50)
-    sum(range(200000))
-"""
-
-
-def dump_ms(daemon: Daemon) -> str:
-    started = time.monotonic()
-    daemon.ctl("dump", "--since", "5m")
-    return f"{(time.monotonic() - started) * 1000:.0f}"
-
-
-def crowd(count: int) -> list[str]:
-    with workspace() as space:
-        (space.folder / "crowd.py").write_text(SLEEPERS.format(count=count))
-        daemon = system_profd(space, hz=199)
-        space.spawn("exec /usr/bin/python3 crowd.py")
-        time.sleep(15)
-        first = daemon.status()
-        time.sleep(30)
-        last = daemon.status()
-        cpu_ns, samples = (last[section][key] - first[section][key]
-                           for section, key in [("daemon", "cpu_ns"), ("sampling", "samples")])
-        return [str(count), f"{cpu_ns / samples / 1000:.0f}",
-                f"{last['daemon']['rss_bytes'] / 2**20:.0f}", dump_ms(daemon)]
 
 
 def soak(minutes: float) -> None:
@@ -79,6 +47,4 @@ def soak(minutes: float) -> None:
 
 
 if __name__ == "__main__":
-    table(["processes", "µs of CPU a sample", "RSS, MiB", "dump --since 5m, ms"],
-          [crowd(100), crowd(1000)])
     soak(float(sys.argv[1]) if sys.argv[1:] else 20)
