@@ -13,6 +13,13 @@
 #define JIT_SHARE 32
 #define BYTES_PER_THREAD (8 * KIB)
 
+/*
+ * A worker wakes to cold caches, which costs as much as 30 samples, so it gets a second's worth at
+ * once. Samples of a process that has just changed do not wait: its files may soon be gone.
+ */
+#define BATCH_NS NS_PER_S
+#define NEWS_NS (5 * NS_PER_S)
+
 #define EXITED_NS (2 * NS_PER_S)
 #define SILENT_NS (600 * NS_PER_S)
 /* What a process does while it is outside the sampled cgroup goes unrecorded. */
@@ -25,7 +32,8 @@ struct intake {
 	struct processes *processes;
 	struct threads *threads;
 	struct queue *queue;
-	int64_t silent_ns, realtime_offset_ns, blind_until_ns;
+	int64_t silent_ns, realtime_offset_ns, blind_until_ns, flushed_ns;
+	bool has_news;
 	uint64_t resyncs;
 };
 
@@ -86,13 +94,21 @@ void intake_free(struct intake *intake)
 void intake_begin(struct intake *intake)
 {
 	intake->realtime_offset_ns = clock_ns(CLOCK_REALTIME) - clock_ns(CLOCK_MONOTONIC);
+	queue_begin(intake->queue);
 }
 
 bool intake_end(struct intake *intake, int64_t until_ns, uint64_t *mark)
 {
 	bool is_unsettled = processes_settle(intake->processes, until_ns);
 
-	*mark = queue_flush(intake->queue);
+	if (mark || is_unsettled || TAKE_OR(intake->has_news, false) ||
+	    until_ns - intake->flushed_ns >= BATCH_NS) {
+		uint64_t flushed = queue_flush(intake->queue);
+
+		intake->flushed_ns = until_ns;
+		if (mark)
+			*mark = flushed;
+	}
 	return is_unsettled;
 }
 
@@ -212,6 +228,11 @@ static void attach_space(struct intake *intake, struct job *job)
 	else
 		job->space = processes_space(intake->processes, sample->pid, sample->tid,
 					     walk_first_pc(&sample->user), sample->time_ns);
+	if (!job->space)
+		return;
+	if (!job->space->first_sample_ns)
+		job->space->first_sample_ns = sample->time_ns;
+	intake->has_news |= sample->time_ns - job->space->first_sample_ns < NEWS_NS;
 }
 
 bool intake_sample(struct intake *intake, const struct channel *channel,

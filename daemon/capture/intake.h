@@ -12,7 +12,10 @@ struct intake *intake_new(const struct config *config, unsigned workers, struct 
 			  struct symbols *symbols);
 void intake_free(struct intake *intake);
 
-/* Around a run of records. The end returns true if another run should follow within moments. */
+/*
+ * Around a run of records. The end returns true if another run should follow within moments.
+ * Without a mark to wait for, samples may be held back for a second to make a larger batch.
+ */
 void intake_begin(struct intake *intake);
 bool intake_end(struct intake *intake, int64_t until_ns, uint64_t *mark);
 

@@ -2,6 +2,7 @@
 
 /* A mapping's record, with the longest path, and the record of a loss before it. */
 #define TRACKING_MAX_BYTES (PATH_MAX + 256)
+#define PREFETCH_RECORDS 4
 
 struct pending_record {
 	int64_t time_ns;
@@ -25,6 +26,13 @@ static int64_t record_time_ns(const struct source *source, const struct ring *ri
 	return *(const int64_t *)ring_at(ring, position);
 }
 
+/* A sample's fields are at its start, and the length of its stack is just before the next one. */
+static void prefetch_record(const struct ring *ring, uint64_t position)
+{
+	for (int offset = -64; offset < 384; offset += 64)
+		__builtin_prefetch(ring_at(ring, position + offset));
+}
+
 static void gather(struct merge *merge, struct source *source, unsigned cpu, size_t largest_bytes,
 		   int64_t until_ns)
 {
@@ -36,6 +44,8 @@ static void gather(struct merge *merge, struct source *source, unsigned cpu, siz
 		const struct perf_event_header *header = ring_at(ring, ring->tail);
 		int64_t time_ns = record_time_ns(source, ring, ring->tail);
 
+		/* Each sample is on pages of its own, and most are as long as the one before. */
+		prefetch_record(ring, ring->tail + PREFETCH_RECORDS * header->size);
 		if (time_ns > until_ns || !header->size)
 			break;
 		ARRAY_PUSH(merge->records,

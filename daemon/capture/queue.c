@@ -8,6 +8,8 @@
 #include <utlist.h>
 
 #define BATCH_BYTES (256 * KIB)
+#define PREFETCH_BYTES (8 * KIB)
+#define CACHE_LINE_BYTES 64
 #define MAX_SPARE 24
 #define MIN_PAUSE_NS (2 * NS_PER_MS)
 #define MAX_PAUSE_NS (100 * NS_PER_MS)
@@ -33,7 +35,7 @@ struct batch {
 struct queue {
 	const struct workshop *workshop;
 	struct batch *filling; /* the reader's */
-	int64_t waited_ns;     /* by the reader, since the last flush */
+	int64_t waited_ns;     /* by the reader, in this run */
 	ARRAY(pthread_t) threads;
 
 	pthread_mutex_t lock;
@@ -46,6 +48,13 @@ struct queue {
 	struct worker_counters counters;
 };
 
+/* Another CPU wrote these bytes, and a walk would wait for them one frame after the other. */
+static void prefetch_entry(const struct entry *entry)
+{
+	for (size_t at = 0; at < MIN(entry->bytes, PREFETCH_BYTES); at += CACHE_LINE_BYTES)
+		__builtin_prefetch((const char *)entry + at);
+}
+
 static bool run_batch(struct worker *worker, struct batch *batch, bool may_wait)
 {
 	bool is_done = true;
@@ -56,6 +65,8 @@ static bool run_batch(struct worker *worker, struct batch *batch, bool may_wait)
 		at += entry->bytes;
 		if (entry->is_done)
 			continue;
+		if (at < batch->used_bytes)
+			prefetch_entry((struct entry *)&batch->entries[at / sizeof(uint64_t)]);
 		entry->is_done = worker_run(worker, &entry->job, may_wait);
 		is_done &= entry->is_done;
 		if (entry->is_done) {
@@ -244,9 +255,13 @@ bool queue_add(struct queue *queue, const struct job *job)
 	return true;
 }
 
-uint64_t queue_flush(struct queue *queue)
+void queue_begin(struct queue *queue)
 {
 	queue->waited_ns = 0;
+}
+
+uint64_t queue_flush(struct queue *queue)
+{
 	return submit(queue, true);
 }
 

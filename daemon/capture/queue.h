@@ -14,6 +14,9 @@ struct queue *queue_new(const struct workshop *workshop, unsigned workers, size_
 /* Finishes what is queued. */
 void queue_free(struct queue *queue);
 
+/* Before each run of jobs. A run may wait for room, but only briefly in all. */
+void queue_begin(struct queue *queue);
+
 /* Copies the job and its sample's bytes, and takes over its references. False if there is no room.
  */
 bool queue_add(struct queue *queue, const struct job *job);
@@ -21,7 +24,7 @@ bool queue_add(struct queue *queue, const struct job *job);
 /* Hands all that was added to the workers. Returns a mark for queue_wait(). */
 uint64_t queue_flush(struct queue *queue);
 
-/* Frees spare memory. For the reader, like the two above; any thread may call the rest. */
+/* Frees spare memory. For the reader, like the three above; any thread may call the rest. */
 void queue_sweep(struct queue *queue);
 
 /* Returns once all jobs up to the mark are done. */

@@ -48,7 +48,7 @@ struct sampler {
 	int64_t *throttled_ns; /* when it began, for each CPU */
 	bool was_throttled;
 	int64_t kernel_max_hz;
-	uint64_t thinned, throttles, mark;
+	uint64_t thinned, throttles;
 	int64_t swept_ns, unsettled_ns;
 	int last_error;
 	bool is_stopping;
@@ -85,8 +85,8 @@ static void on_clock_record(void *context, const struct perf_event_header *recor
 	}
 }
 
-/* Returns the time up to which it has read. */
-static int64_t drain(struct sampler *sampler)
+/* Returns the time up to which it has read. The mark is as for intake_end(). */
+static int64_t drain(struct sampler *sampler, uint64_t *mark)
 {
 	int64_t until_ns = clock_ns(CLOCK_MONOTONIC);
 
@@ -103,7 +103,7 @@ static int64_t drain(struct sampler *sampler)
 			      sampler->pace.thinned);
 	sampler->thinned += TAKE_OR(sampler->pace.thinned, 0);
 
-	if (!intake_end(sampler->intake, until_ns, &sampler->mark))
+	if (!intake_end(sampler->intake, until_ns, mark))
 		sampler->unsettled_ns = 0;
 	else if (!sampler->unsettled_ns)
 		sampler->unsettled_ns = until_ns;
@@ -183,7 +183,7 @@ static void *read_rings(void *context)
 	pthread_setname_np(pthread_self(), "profd-reader");
 	pthread_mutex_lock(&sampler->lock);
 	while (!sampler->is_stopping) {
-		int64_t now_ns = drain(sampler);
+		int64_t now_ns = drain(sampler, sampler->recordings ? &(uint64_t){ 0 } : NULL);
 
 		if (now_ns - sampler->pace.reviewed_ns >= REVIEW_NS)
 			review_pace(sampler, now_ns);
@@ -325,9 +325,9 @@ struct sampler *sampler_new(const struct config *config, struct store *store,
 /* Called with the lock, which it drops. */
 static void drain_and_wait(struct sampler *sampler)
 {
-	drain(sampler);
-	uint64_t mark = sampler->mark;
+	uint64_t mark;
 
+	drain(sampler, &mark);
 	if (sampler->unsettled_ns)
 		eventfd_write(sampler->wake_fd, 1);
 	pthread_mutex_unlock(&sampler->lock);
@@ -394,7 +394,7 @@ void sampler_remove(struct sampler *sampler, struct source *source)
 		return;
 	pthread_mutex_lock(&sampler->lock);
 	source_control(source, PERF_EVENT_IOC_DISABLE, NULL);
-	drain(sampler);
+	drain(sampler, NULL);
 	DL_DELETE(sampler->tracking, source);
 	sampler->recordings--;
 	drain_and_wait(sampler);

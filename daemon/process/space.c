@@ -131,6 +131,7 @@ struct space *space_edit(struct space **space)
 {
 	struct space *shared = *space;
 
+	shared->first_sample_ns = 0;
 	if (shared->references == 1)
 		return shared;
 	*space = space_new(jit_process_get(shared->jit));

@@ -46,6 +46,7 @@ struct space {
 	struct jit_process *jit;
 	struct regions recorded;
 	struct snapshot *snapshot; /* NULL if the records tell all */
+	int64_t first_sample_ns;   /* the reader's; since the last change */
 };
 
 /* Takes its own reference to the mapping. */

@@ -177,9 +177,10 @@ static uint32_t add_binary(struct epoch *epoch, const struct binary_id *id)
 	return INDEX_ADD(epoch->binaries, epoch->dictionary.binaries, &binary, sizeof(binary.key));
 }
 
-static uint32_t add_frame(struct epoch *epoch, const struct frame *frame, uint32_t binary)
+static uint32_t add_frame(struct epoch *epoch, const struct frame *frame)
 {
-	struct stored_frame stored = { .address = frame->address, .binary = binary };
+	struct stored_frame stored = { .address = frame->address,
+				       .binary = add_binary(epoch, frame->binary) };
 	size_t before = epoch->dictionary.frames.count;
 	uint32_t id = INDEX_ADD(epoch->frames, epoch->dictionary.frames, &stored,
 				offsetof(struct stored_frame, name));
@@ -190,23 +191,30 @@ static uint32_t add_frame(struct epoch *epoch, const struct frame *frame, uint32
 	return id;
 }
 
+static uint32_t add_step(struct epoch *epoch, uint32_t parent, const struct frame *frame)
+{
+	uint64_t mixed = (frame->address ^ (uint64_t)parent << 32) * UINT64_C(0x9e3779b97f4a7c15);
+	struct recent_step *step = &epoch->recent[(mixed >> 32) * RECENT_STEPS >> 32];
+
+	if (!step->node || step->parent != parent || step->address != frame->address ||
+	    step->binary_key != frame->binary->key) {
+		struct profile_node node = { parent, add_frame(epoch, frame) };
+
+		*step = (struct recent_step){ frame->binary->key, frame->address, parent,
+					      TREE_ADD(epoch->nodes, epoch->dictionary.nodes,
+						       node) };
+	}
+	return step->node;
+}
+
 uint32_t epoch_add_stack(struct epoch *epoch, const struct stack *stack, struct stack_hash hash)
 {
 	size_t depth = MIN(stack->depth, STACK_MAX_FRAMES);
 	bool whole = !stack->truncated && depth && depth == stack->depth;
 	struct known_stack known = { .hash = hash, .node = whole ? NODE_WHOLE : NODE_TRUNCATED };
-	uint32_t binary = 0;
 
-	for (size_t i = depth; i-- > 0;) {
-		const struct frame *frame = &stack->frames[i];
-
-		if (i + 1 == depth || frame->binary != frame[1].binary)
-			binary = add_binary(epoch, frame->binary);
-
-		struct profile_node node = { known.node, add_frame(epoch, frame, binary) };
-
-		known.node = TREE_ADD(epoch->nodes, epoch->dictionary.nodes, node);
-	}
+	for (size_t i = depth; i-- > 0;)
+		known.node = add_step(epoch, known.node, &stack->frames[i]);
 	INDEX_ADD(epoch->stack_index, epoch->stacks, &known, sizeof(hash));
 	return known.node;
 }

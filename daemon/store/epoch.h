@@ -26,6 +26,13 @@ struct known_string {
 	uint32_t offset;
 };
 
+/* A new stack mostly retraces others. This spares such a step the large, cold indexes. */
+#define RECENT_STEPS 1024
+struct recent_step {
+	uint64_t binary_key, address;
+	uint32_t parent, node; /* node 0 is nobody's child */
+};
+
 struct stored_mapping {
 	uint64_t start, end, offset;
 	uint32_t pid, binary;
@@ -42,6 +49,7 @@ struct epoch {
 	struct index binaries, frames, tasks, mapping_index, stack_index, string_index;
 	ARRAY(struct known_stack) stacks;
 	ARRAY(struct known_string) strings;
+	struct recent_step recent[RECENT_STEPS];
 
 	/* The writer's: how much of this is on disk. */
 	struct dictionary_mark saved;

@@ -185,9 +185,9 @@ static struct rule_span derive(struct binary_code *source, struct site site)
 }
 
 const struct rule *rules_for_binary(struct search *search, struct mapping *mapping,
-				    struct site site)
+				    const struct site *site)
 {
-	uint64_t owner = mapping->binary->serial, address = site.pc - site.is_return;
+	uint64_t owner = mapping->binary->serial, address = site->pc - site->is_return;
 	const struct rule *rule = rule_cache_find(search->rules->cache, owner, address);
 	struct rule_span span = { 0 };
 	struct binary_code source;
@@ -196,7 +196,7 @@ const struct rule *rules_for_binary(struct search *search, struct mapping *mappi
 		return rule;
 	source_open(&source, search, mapping);
 	if (source.contents)
-		span = derive(&source, site);
+		span = derive(&source, *site);
 	if (source_close(&source))
 		return rule_cache_add(search->rules->cache, owner, address, &span);
 	rule_deinit(&span.rule);

@@ -30,7 +30,7 @@ void rules_deinit(struct rules *rules);
  * NULL if what it takes is not at hand; the asker then says whether it is coming.
  */
 const struct rule *rules_for_binary(struct search *search, struct mapping *mapping,
-				    struct site site);
+				    const struct site *site);
 
 /* The same for generated code. Without `may_fetch`, only the cache is asked. */
 const struct rule *rules_for_jit(struct search *search, struct site site, bool may_fetch);

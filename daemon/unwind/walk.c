@@ -58,9 +58,10 @@ static bool locate(struct walk *walk, uint64_t address, struct place *place)
 		return false;
 	}
 	struct mapping *mapping = region->mapping;
-	enum mapping_state state =
-		binaries_resolve(walk->search.rules->binaries, mapping, walk->search.asker);
+	enum mapping_state state = mapping->state;
 
+	if (state != MAPPING_BINARY)
+		state = binaries_resolve(walk->search.rules->binaries, mapping, walk->search.asker);
 	walk->region = region;
 	*place = (struct place){ mapping, state, address };
 	if (state != MAPPING_JIT)
@@ -281,7 +282,7 @@ static enum walk_end enter(struct walk *walk, const struct rule **rule)
 	int follows_call = walk->needs_check ? rules_follows_call(&walk->search, place->mapping,
 								  site.pc | site.is_thumb)
 					     : 1;
-	*rule = rules_for_binary(&walk->search, place->mapping, site);
+	*rule = rules_for_binary(&walk->search, place->mapping, &site);
 	bool is_planted = *rule && (*rule)->is_planted;
 	if (follows_call != 1 && !is_planted)
 		return follows_call ? END_UNREADABLE : END_NO_RULE;
