@@ -1,10 +1,11 @@
 """What profiling costs in CPU, memory and disk, beside perf.
 
 python3 parses and prints JSON for a minute of CPU at 999 Hz, once under profd and once under
-`perf record --call-graph dwarf` followed by `perf script`. profd's "whole life" is all that its
-threads and helpers used from start to exit, with one query of the whole run; "steady" leaves out
-the first 10 seconds and the query. Disk is the state folder, or perf.data. Then the same program
-keeps every CPU busy for a minute at the default rate.
+`perf record --call-graph dwarf` followed by `perf script`: plain, and "lean", without inlined
+functions or any field that profd's answer lacks. profd's "whole life" is all that its threads and
+helpers used from start to exit, with three queries of the whole run; "steady" leaves out the first
+10 seconds and the queries. Disk is the state folder, or perf.data. Then the same program keeps
+every CPU busy for a minute at the default rate.
 """
 
 import os
@@ -33,14 +34,18 @@ def stored_bytes(daemon: Daemon) -> int:
     return folder_bytes(daemon.state)
 
 
-def perf_cost(seconds: int) -> tuple[float, float, int]:
+def perf_cost(seconds: int) -> tuple[float, float, float, int]:
+    """CPU seconds a sample with the plain and the lean script, bytes a sample, and peak RSS."""
     with workspace() as space:
         prepare(space)
         perf = Perf(space, "dwarf", HZ)
         space.run(STEADY.format(seconds))
         perf.stop()
+        record_s = perf.cpu_s
         samples = perf.stacks().total()
-        return perf.cpu_s / samples, perf.data.stat().st_size / samples, perf.peak_rss_bytes
+        lean_s, peak_rss, perf.cpu_s = perf.cpu_s, perf.peak_rss_bytes, record_s
+        perf.script()
+        return perf.cpu_s / samples, lean_s / samples, perf.data.stat().st_size / samples, peak_rss
 
 
 def profd_cost(seconds: int) -> tuple[float, float, int]:
@@ -91,12 +96,13 @@ def steady_cost(seconds: int, hz: int, programs: int) -> tuple[float, float, flo
 
 def main() -> None:
     seconds = int(sys.argv[1]) if sys.argv[1:] else 60
-    perf_cpu, perf_disk, perf_rss = perf_cost(seconds)
+    plain_cpu, lean_cpu, perf_disk, perf_rss = perf_cost(seconds)
     cpu, disk, rss = profd_cost(seconds)
     steady_cpu, _, steady_disk = steady_cost(seconds, HZ, 1)
     table(["", "perf", "profd, whole life", "profd, steady"], [
-        ["µs of CPU a sample", f"{perf_cpu * 1e6:.0f}",
-         *(f"{value * 1e6:.1f} ({perf_cpu / value:.0f}x less)" for value in (cpu, steady_cpu))],
+        *([f"µs of CPU a sample, {name} script", f"{peer * 1e6:.0f}",
+           *(f"{value * 1e6:.1f} ({peer / value:.1f}x less)" for value in (cpu, steady_cpu))]
+          for name, peer in [("plain", plain_cpu), ("lean", lean_cpu)]),
         ["bytes of disk a sample", f"{perf_disk:.0f}",
          *(f"{value:.1f} ({perf_disk / value:.0f}x less)" for value in (disk, steady_disk))],
         ["peak RSS, MiB", f"{perf_rss / 2**20:.0f}", f"{rss / 2**20:.0f}", ""],

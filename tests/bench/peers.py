@@ -45,13 +45,16 @@ class Perf:
         self.process.stdin.close()
         self.reap(self.process)
 
-    def stacks(self) -> Counter[str]:
-        """Folded. It asks for no more than profd gives, which is perf's cheapest."""
+    def script(self, *options: str) -> Path:
         output = self.space.folder / "perf.txt"
         with output.open("wb") as file:
-            self.reap(subprocess.Popen(
-                [*self.perf, "script", "-i", self.data, "--no-inline", "--max-stack", "2048",
-                 "-F", "comm,ip,sym"], stdout=file, stderr=subprocess.DEVNULL))
+            self.reap(subprocess.Popen([*self.perf, "script", "-i", self.data, *options],
+                                       stdout=file, stderr=subprocess.DEVNULL))
+        return output
+
+    def stacks(self) -> Counter[str]:
+        """Folded. It asks for no more than profd gives, which is perf's cheapest."""
+        output = self.script("--no-inline", "--max-stack", "2048", "-F", "comm,ip,sym")
         found: Counter[str] = Counter()
         for sample in filter(str.strip, output.read_text(errors="replace").split("\n\n")):
             comm, *lines = sample.strip().splitlines()
