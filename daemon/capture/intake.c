@@ -214,7 +214,8 @@ void intake_lose_track(struct intake *intake, int64_t until_ns)
 
 static void attach_space(struct intake *intake, struct job *job)
 {
-	const struct sample *sample = &job->sample;
+	struct sample *sample = &job->sample;
+	struct walk_start start = walk_start(&sample->user);
 	bool has_run =
 		!sample->kernel_depth || sample->user.stack_bytes || sample->user.branch_count;
 
@@ -226,10 +227,15 @@ static void attach_space(struct intake *intake, struct job *job)
 	else if (sample->pid <= 0) /* outside our PID namespace, or already reaped */
 		job->end = END_NO_MAPPING;
 	else
-		job->space = processes_space(intake->processes, sample->pid, sample->tid,
-					     walk_first_pc(&sample->user), sample->time_ns);
+		job->space = processes_space(intake->processes, sample->pid, sample->tid, start.pc,
+					     sample->time_ns);
 	if (!job->space)
 		return;
+	/* Above the first frame lie the arguments and the environment, often most of the copy. */
+	uint64_t top = job->space->stack_top;
+
+	if (start.sp < top)
+		sample->user.stack_bytes = MIN(sample->user.stack_bytes, top - start.sp);
 	if (!job->space->first_sample_ns)
 		job->space->first_sample_ns = sample->time_ns;
 	intake->has_news |= sample->time_ns - job->space->first_sample_ns < NEWS_NS;

@@ -120,6 +120,8 @@ bool worker_run(struct worker *worker, const struct job *job, bool may_wait)
 		add_user_frames(worker, job, worker->frames + depth, &asker);
 		depth += worker->walk.depth;
 		end = worker->walk.end;
+		if (worker->walk.stack_top > job->space->stack_top && sample->pid == sample->tid)
+			job->space->stack_top = worker->walk.stack_top;
 	}
 	if (asker.should_wait && may_wait)
 		return false;

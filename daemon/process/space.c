@@ -125,6 +125,7 @@ void space_inherit(struct space *space, const struct space *from)
 	ARRAY_FOREACH (region, from->recorded.list)
 		insert_at(&space->recorded, space->recorded.list.count, *region);
 	space->snapshot = snapshot_get(from->snapshot);
+	space->stack_top = from->stack_top;
 }
 
 struct space *space_edit(struct space **space)

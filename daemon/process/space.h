@@ -1,5 +1,5 @@
 /*
- * A process's executable memory at one moment. A space does not change once a sample holds it.
+ * A process's executable memory at one moment. Its mappings stay once a sample holds it.
  *
  * It has two layers: what the kernel's records have told us, over what /proc showed of a process
  * that we did not see start. The second is read in the background, and samples wait for it.
@@ -47,6 +47,8 @@ struct space {
 	struct regions recorded;
 	struct snapshot *snapshot; /* NULL if the records tell all */
 	int64_t first_sample_ns;   /* the reader's; since the last change */
+	/* Where the first thread's frames begin, once a worker has seen it. */
+	_Atomic uint64_t stack_top;
 };
 
 /* Takes its own reference to the mapping. */

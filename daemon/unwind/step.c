@@ -33,8 +33,10 @@ static void finish(const struct arch *arch, const struct rule *rule, struct regi
 	registers->known |= REGISTER_BIT(arch->pc);
 }
 
-static enum step_result apply_offsets(const struct arch *arch, const struct rule *rule,
-				      const struct stack_copy *stack, struct registers *registers)
+/* The hottest loop, compiled once for each word size. */
+__attribute__((always_inline)) static inline enum step_result
+apply_offsets(const struct arch *arch, const struct rule *rule, struct stack_copy stack,
+	      struct registers *registers, size_t word_bytes)
 {
 	uint64_t cfa = wrap(arch, registers->value[rule->cfa_register] + rule->cfa_offset);
 	uint64_t known = surviving(arch, rule, registers->known) | REGISTER_BIT(arch->sp);
@@ -46,10 +48,12 @@ static enum step_result apply_offsets(const struct arch *arch, const struct rule
 	for (unsigned i = 0; i < rule->save_count; i++) {
 		uint64_t address = cfa + rule->offsets[i], bit = REGISTER_BIT(rule->saved[i]);
 
-		values[i] = registers->value[rule->saved[i]];
-		if (stack_read(stack, address, arch->word_bytes, &values[i])) {
+		if (stack_read(&stack, address, word_bytes, &values[i])) {
 			known |= bit;
-		} else if (!was_popped(stack, address)) {
+			continue;
+		}
+		values[i] = registers->value[rule->saved[i]];
+		if (!was_popped(&stack, address)) {
 			known &= ~bit;
 			is_past_copy = true;
 		}
@@ -121,10 +125,14 @@ enum step_result rule_apply(const struct arch *arch, const struct rule *rule,
 			    const struct stack_copy *stack, struct registers *registers,
 			    int64_t *effort)
 {
-	enum step_result result = rule->kind == RULE_OFFSETS
-					  ? apply_offsets(arch, rule, stack, registers)
-					  : apply_general(arch, rule, stack, registers, effort);
+	enum step_result result;
 
+	if (rule->kind != RULE_OFFSETS)
+		result = apply_general(arch, rule, stack, registers, effort);
+	else if (arch->word_bytes == 8)
+		result = apply_offsets(arch, rule, *stack, registers, 8);
+	else
+		result = apply_offsets(arch, rule, *stack, registers, 4);
 	if (result == STEP_DONE)
 		finish(arch, rule, registers);
 	return result;

@@ -7,6 +7,8 @@
 /* A few milliseconds. What was worked out stays cached, so the next sample gets further. */
 #define MAX_EFFORT 2000000
 #define MAX_SCANNED_BYTES (16 * KIB)
+#define ENTRY_CODE_BYTES 64
+#define ENTRY_FRAME_BYTES 128
 #define END_NOT_YET END_COUNT
 
 struct walk {
@@ -344,6 +346,16 @@ static bool load(const struct arch *arch, const struct user_capture *capture,
 	return true;
 }
 
+/* Whether the last frame is the entry point's, with a stack pointer that is more than a guess. */
+static bool is_at_entry(const struct walk *walk)
+{
+	const struct place *place = &walk->result->places[walk->result->depth - 1];
+
+	return !walk->chain_next && !walk->sp_is_lost && !walk->sp_is_loose &&
+	       place->state == MAPPING_BINARY &&
+	       place->address - place->mapping->binary->layout.entry < ENTRY_CODE_BYTES;
+}
+
 void walk_user(struct rules *rules, const struct user_capture *capture, const struct space *space,
 	       struct asker *asker, struct walk_result *result)
 {
@@ -353,6 +365,7 @@ void walk_user(struct rules *rules, const struct user_capture *capture, const st
 	};
 
 	result->depth = 0;
+	result->stack_top = 0;
 	result->end = END_FOREIGN;
 	if (!load(arch, capture, &walk.registers))
 		return;
@@ -361,12 +374,16 @@ void walk_user(struct rules *rules, const struct user_capture *capture, const st
 					  capture->stack_bytes };
 	walk.first_fp = walk.registers.value[arch->fp];
 	result->end = capture->branches ? walk_branches(&walk) : walk_frames(&walk);
+	if (result->end == END_ROOT && !capture->branches && is_at_entry(&walk))
+		result->stack_top = walk.registers.value[arch->sp] + ENTRY_FRAME_BYTES;
 }
 
-uint64_t walk_first_pc(const struct user_capture *capture)
+struct walk_start walk_start(const struct user_capture *capture)
 {
 	const struct arch *arch = arch_for_abi(capture->abi);
 	struct registers registers;
 
-	return load(arch, capture, &registers) ? registers.value[arch->pc] : 0;
+	if (!load(arch, capture, &registers))
+		return (struct walk_start){ 0 };
+	return (struct walk_start){ registers.value[arch->pc], registers.value[arch->sp] };
 }

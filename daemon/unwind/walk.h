@@ -40,6 +40,7 @@ struct place {
 struct walk_result {
 	enum walk_end end;
 	size_t depth;
+	uint64_t stack_top;		      /* if the root is a program's entry point; else 0 */
 	struct place places[WALK_MAX_FRAMES]; /* innermost first */
 };
 
@@ -47,5 +48,7 @@ struct walk_result {
 void walk_user(struct rules *rules, const struct user_capture *capture, const struct space *space,
 	       struct asker *asker, struct walk_result *result);
 
-/* The sampled instruction, or 0. */
-uint64_t walk_first_pc(const struct user_capture *capture);
+/* The sampled instruction and stack pointer, or zeros. */
+struct walk_start {
+	uint64_t pc, sp;
+} walk_start(const struct user_capture *capture);
