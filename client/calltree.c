@@ -240,22 +240,18 @@ static void side_fill(struct calltree *tree, enum side side, const struct profil
 	free(path.items);
 }
 
-static int sibling_compare(const void *a, const void *b, void *context)
+static int name_compare(const void *a, const void *b, void *context)
 {
-	const struct calltree *tree = context;
-	uint32_t left = *(const uint32_t *)a, right = *(const uint32_t *)b;
+	const struct tree_function *functions = context;
 
-	return COMPARE(tree->nodes.items[left].parent, tree->nodes.items[right].parent)
-		       ?: strcmp(node_function(tree, left)->name, node_function(tree, right)->name);
+	return strcmp(functions[*(const uint32_t *)a].name, functions[*(const uint32_t *)b].name);
 }
 
-static void nodes_link(struct calltree *tree)
+static void nodes_total(struct calltree *tree)
 {
 	struct tree_node *nodes = tree->nodes.items;
-	AUTO_FREE uint32_t *order = xcalloc(tree->nodes.count, sizeof(*order));
 
 	for (size_t i = tree->nodes.count; i--;) {
-		order[i] = i;
 		for (int side = 0; side < SIDES; side++) {
 			amount_add(&nodes[i].total[side], nodes[i].self[side]);
 			if (i != TREE_TOP)
@@ -263,11 +259,25 @@ static void nodes_link(struct calltree *tree)
 					   nodes[i].total[side]);
 		}
 	}
-	qsort_r(order + 1, tree->nodes.count - 1, sizeof(*order), sibling_compare, tree);
-	for (size_t i = tree->nodes.count; --i;) {
-		struct tree_node *node = &nodes[order[i]];
+}
 
-		node->next_sibling = TAKE_OR(nodes[node->parent].first_child, order[i]);
+/* Siblings go by name. There are far fewer functions than nodes, so only those are sorted. */
+static void nodes_link(struct calltree *tree)
+{
+	struct tree_node *nodes = tree->nodes.items;
+	size_t count = tree->functions.count;
+	AUTO_FREE uint32_t *order = xcalloc(count, sizeof(*order));
+	AUTO_FREE uint32_t *last_of = xcalloc(count, sizeof(*last_of));
+	AUTO_FREE uint32_t *earlier = xcalloc(tree->nodes.count, sizeof(*earlier));
+
+	for (size_t i = 1; i < tree->nodes.count; i++)
+		earlier[i] = TAKE_OR(last_of[nodes[i].function], i);
+	for (size_t i = 0; i < count; i++)
+		order[i] = i;
+	qsort_r(order, count, sizeof(*order), name_compare, tree->functions.items);
+	while (count--) {
+		for (uint32_t i = last_of[order[count]]; i; i = earlier[i])
+			nodes[i].next_sibling = TAKE_OR(nodes[nodes[i].parent].first_child, i);
 	}
 }
 
@@ -290,6 +300,7 @@ struct calltree *calltree_new(const struct calltree_options *options, const stru
 	side_fill(tree, SIDE_MAIN, profile, rebuilt);
 	if (base)
 		side_fill(tree, SIDE_BASE, base, rebuilt);
+	nodes_total(tree);
 	nodes_link(tree);
 	interner_free(TAKE(tree->function_keys));
 	interner_free(TAKE(tree->node_keys));
