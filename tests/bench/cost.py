@@ -3,9 +3,9 @@
 python3 parses and prints JSON for a minute of CPU at 999 Hz, once under profd and once under
 `perf record --call-graph dwarf` followed by `perf script`: plain, and "lean", without inlined
 functions or any field that profd's answer lacks. profd's "whole life" is all that its threads and
-helpers used from start to exit, with three queries of the whole run; "steady" leaves out the first
-10 seconds and the queries. Disk is the state folder, or perf.data. Then the same program keeps
-every CPU busy for a minute at the default rate.
+helpers used from start to exit, with one query of the whole run; "steady" leaves out the first
+10 seconds and the query. Disk is the state folder, or perf.data. Then the same program keeps every
+CPU busy for five minutes at the default rate, and `dump --since 5m` is timed on that history.
 """
 
 import os
@@ -58,14 +58,16 @@ def profd_cost(seconds: int) -> tuple[float, float, int]:
         disk = folder_bytes(daemon.state)
         print(f"{samples} samples for {space.cpu_seconds():.2f} s of CPU: "
               f"{samples / HZ / space.cpu_seconds():.1%}")
-        for _ in range(2):
-            started = time.monotonic()
-            daemon.ctl("dump", "--since", "5m")
-            print(f"dump --since 5m: {(time.monotonic() - started) * 1000:.0f} ms")
         daemon.process.terminate()
         _, _, used = os.wait4(daemon.process.pid, 0)
         daemon.process = None
         return (used.ru_utime + used.ru_stime) / samples, disk / samples, peak_rss
+
+
+def dump_ms(daemon: Daemon) -> str:
+    started = time.monotonic()
+    daemon.ctl("dump", "--since", "5m")
+    return f"{(time.monotonic() - started) * 1000:.0f}"
 
 
 def steady_cost(seconds: int, hz: int, programs: int) -> tuple[float, float, float]:
@@ -73,8 +75,7 @@ def steady_cost(seconds: int, hz: int, programs: int) -> tuple[float, float, flo
     with workspace() as space:
         prepare(space)
         daemon = system_profd(space, hz=hz)
-        for _ in range(programs):
-            space.spawn(STEADY.format(3 * seconds))
+        running = [space.spawn(STEADY.format(3 * seconds)) for _ in range(programs)]
         time.sleep(WARM_UP_S)
         # Stopping folds the write-ahead log in, so that the sizes before and after compare.
         disk = stored_bytes(daemon)
@@ -90,6 +91,9 @@ def steady_cost(seconds: int, hz: int, programs: int) -> tuple[float, float, flo
         last_cpu_s, samples = usage(daemon)
         used_s += max(last_cpu_s - thread_cpu_s(daemon) - helpers_s, 0)
         assert samples - first_samples > 0.95 * work_s * hz
+        for program in running:
+            program.terminate()
+        print(f"{hz} Hz: dump --since 5m, three times:", *(dump_ms(daemon) for _ in range(3)), "ms")
         return (used_s / (work_s * hz), used_s / elapsed_s / len(os.sched_getaffinity(0)),
                 (stored_bytes(daemon) - disk) / samples)
 
@@ -107,7 +111,7 @@ def main() -> None:
          *(f"{value:.1f} ({perf_disk / value:.0f}x less)" for value in (disk, steady_disk))],
         ["peak RSS, MiB", f"{perf_rss / 2**20:.0f}", f"{rss / 2**20:.0f}", ""],
     ])
-    cpu, share, disk = steady_cost(seconds, 49, len(os.sched_getaffinity(0)))
+    cpu, share, disk = steady_cost(5 * seconds, 49, len(os.sched_getaffinity(0)))
     print(f"49 Hz, all CPUs busy: {share:.3%} of the host, {cpu * 1e6:.1f} µs and "
           f"{disk:.1f} bytes a sample")
 
