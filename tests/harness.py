@@ -45,6 +45,10 @@ def count(stacks, pattern):
     return sum(samples for stack, samples in stacks.items() if re.search(pattern, stack))
 
 
+def having(stacks, word):
+    return Counter({stack: n for stack, n in stacks.items() if word in stack})
+
+
 def assert_share(stacks, pattern, share=0.95):
     total = stacks.total()
     assert total, "no samples"

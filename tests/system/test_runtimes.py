@@ -5,11 +5,10 @@ import os
 import re
 import shutil
 import subprocess
-from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import assert_share, cc, count, wait_for, workspace
+from harness import assert_share, cc, count, having, wait_for, workspace
 
 PRIVATE = "unshare --pid --fork --mount sh -ec 'mount -t tmpfs none /tmp; %s'"
 
@@ -36,10 +35,6 @@ def sample(shared, request):
             Path((shared.folder / "map-name").read_text().strip()).unlink(missing_ok=True)
 
     return run
-
-
-def having(stacks, word):
-    return Counter({stack: n for stack, n in stacks.items() if word in stack})
 
 
 @pytest.mark.sanitizers

@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import CHAIN, HZ, PROFD, assert_share, cc, count, wait_for
+from harness import CHAIN, HZ, PROFD, assert_share, cc, count, having, wait_for
 
 
 def test_counts_agree_with_cpu_time(space):
@@ -42,7 +42,9 @@ def test_kernel_frames_follow_user_frames(space):
     daemon = space.profd()
     space.run("exec ./subject")
     stacks = daemon.stacks(suffixes=True)
-    assert_share(stacks, r";main;poll_events;epoll_wait;.*sys_epoll_wait_\[k\]", 0.05)
+    # With page-table isolation, nearly all of the kernel's time goes to entering and leaving it.
+    assert_share(having(stacks, "do_syscall_64"), r";main;poll_events;epoll_wait;.*do_syscall", 0.8)
+    assert count(stacks, r";main;poll_events;epoll_wait;.*sys_epoll_wait_\[k\]")
     assert not count(stacks, r"_\[k\];[^;]*[^\]](;|$)")
 
 

@@ -7,7 +7,7 @@ import struct
 from collections import Counter
 
 import pytest
-from harness import CHAIN, assert_share, cc, count
+from harness import CHAIN, assert_share, cc, count, having
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="x86 programs")
 
@@ -102,7 +102,7 @@ def test_known_stack(space, build, pattern):
 def test_generated_code_never_loses_a_caller(space):
     space.shell(work("generates", "-fno-omit-frame-pointer"))
     _, stacks = profile(space, suffixes=True)
-    in_jit = Counter({stack: n for stack, n in stacks.items() if "_[j]" in stack})
+    in_jit = having(stacks, "_[j]")
     assert in_jit.total() > stacks.total() / 3
     assert_share(in_jit, WHOLE + r";generates;[^;]+_\[j\](;callback)?(;[^;]+_\[k\])*$", 1)
 
@@ -113,14 +113,20 @@ def test_go_stripped(space):
     notes = space.shell("readelf -n subject")
     if build_id := re.search(r"^ +Build ID: (\w+)", notes, re.MULTILINE):
         assert build_id[1] in daemon.ctl("dump", "--format", "json").stdout
-    assert_share(stacks, r"^subject;runtime\.goexit;runtime\.main;main\.main;main\.outer", 0.85)
+    # The runtime's own threads take a share that depends on the machine.
+    assert_share(stacks, r";main\.spin", 0.5)
+    assert_share(having(stacks, "main.spin"),
+                 r"^subject;runtime\.goexit;runtime\.main;main\.main;main\.outer", 0.98)
     assert count(stacks, r"\[truncated\]") <= 0.03 * stacks.total()
 
 
 def test_through_cgo(space):
     space.shell("GOCACHE=/tmp/profd-go-cache go build -o subject $SRC/cgo.go")
-    assert_share(profile(space)[1], r"^subject;runtime\.goexit[^;]*;runtime\.main;main\.main;"
-                 r"main\.outer;.*;runtime\.asmcgocall[^;]*;(.*;)?c_outer;c_spin", 0.85)
+    stacks = profile(space)[1]
+    assert_share(stacks, ";c_spin", 0.5)
+    assert_share(having(stacks, "c_spin"),
+                 r"^subject;runtime\.goexit[^;]*;runtime\.main;main\.main;"
+                 r"main\.outer;.*;runtime\.asmcgocall[^;]*;(.*;)?c_outer;c_spin")
 
 
 def test_no_section_headers(space):
