@@ -47,6 +47,9 @@ struct arch {
 	struct rule (*refine)(const struct arch *arch, struct code *code, struct site site,
 			      const struct rule_span *body);
 
+	/* Corrects a row of CFI that cannot be right, and says if it did. May be NULL. */
+	bool (*mend)(struct rule *rule);
+
 	/* Here the pc has its Thumb bit. */
 	bool (*follows_call)(const struct arch *arch, struct code *code, uint64_t pc);
 

@@ -118,6 +118,18 @@ static bool sets_fp(struct code *code, uint64_t start, uint64_t end)
 	return false;
 }
 
+/* The CFI of glibc's lazy binder leaves out of its frame the two words that the PLT pushed. */
+static bool mend(struct rule *rule)
+{
+	if (rule->is_signal_frame || rule->cfa_register != ARM64_SP ||
+	    !rule_saves_at(rule, ARM64_LR, 8))
+		return false;
+	rule->cfa_offset += 16;
+	for (unsigned i = 0; i < rule->save_count; i++)
+		rule->offsets[i] -= 16;
+	return true;
+}
+
 static struct rule go_rule(const struct arch *arch, struct go_row row, struct site site)
 {
 	return arm_go_rule(arch, row, site, 16);
@@ -140,6 +152,7 @@ const struct arch arch_arm64 = {
 	.code_address = code_address,
 	.infer = infer,
 	.refine = infer_with,
+	.mend = mend,
 	.follows_call = arm_follows_call,
 	.sets_fp = sets_fp,
 	.go_rule = go_rule,

@@ -127,6 +127,26 @@ static struct rule_span from_cfi(struct binary_code *source, const struct fde *f
 	return span;
 }
 
+static bool mend_cfi(struct search *search, const struct fde *fde, uint64_t address,
+		     struct rule_span *span)
+{
+	const struct arch *arch = search->arch;
+
+	if (address != fde->start)
+		return arch->mend(&span->rule);
+	/* The row that gives the fault away comes after the landing pad. */
+	struct rule next =
+		cfi_rule(search->rules->cfi, arch, fde, address + 4, &search->effort).rule;
+
+	if (!arch->mend(&next)) {
+		rule_deinit(&next);
+		return false;
+	}
+	rule_deinit(&span->rule);
+	*span = (struct rule_span){ next, address, address + 1 };
+	return true;
+}
+
 /*
  * On ARM, clang's CFI and that of much assembly hold only at calls. On 32-bit ARM, gcc's skips
  * steps of a long epilogue, and glibc gives an empty entry to assembly of any kind.
@@ -138,7 +158,7 @@ static struct rule_span from_checked_cfi(struct binary_code *source, const struc
 	const struct arch *arch = search->arch;
 	struct rule_span span = from_cfi(source, fde, site), body = { span.rule };
 
-	if (!arch->refine)
+	if (!arch->refine || (arch->mend && mend_cfi(search, fde, site.pc - site.is_return, &span)))
 		return span;
 	enum row_coverage coverage = row_coverage(fde, &search->effort);
 	if (coverage != ROWS_PROLOGUE && arch->word_bytes == 8)

@@ -136,6 +136,14 @@ def test_no_false_frame_among_short_functions(lab, compiler, flags):
     assert_share(inside, WHOLE, 0.97)
 
 
+def test_the_lazy_binder(lab):
+    lab.profile(RED + "; " + cc("plt.c", "-DCALLS=1000 ./red.so -Wl,-z,lazy"),
+                "LD_BIND_NOT=1 exec ./subject")
+    stacks = lab.daemon.stacks(*lab.selectors)
+    assert count(stacks, WHOLE + ";call_library;ld-linux") > 0.4 * stacks.total()
+    assert not count(stacks, "call_library;call_library")
+
+
 def test_go(lab):
     stacks = lab.profile("go build -ldflags='-s -w' -o subject $SRC/chain.go")
     in_main = Counter({stack: n for stack, n in stacks.items() if "main." in stack})
