@@ -53,7 +53,7 @@ def test_a_debug_file_that_comes_later(lab):
 
 
 def test_a_program_in_memory(lab):
-    lab.profile(cc("chain.c", "-Wl,--build-id=uuid", "payload") + "; "
+    lab.profile(cc("chain.c", "-DCPU_MS=3000 -Wl,--build-id=uuid", "payload") + "; "
                 + cc("lifecycle.c", "-DSTART=execs_from_memory"))
     assert_share(lab.daemon.stacks(*lab.selectors[2:]), CHAIN, 0.6)
 
