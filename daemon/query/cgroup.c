@@ -99,7 +99,8 @@ void cgroup_parse(const char *path, struct cgroup_owner *owner)
 	*owner->unit = *owner->container = *owner->pod = '\0';
 	while (next_part(&path, part)) {
 		/* Below a unit are its own affairs, unless it is a user's service manager. */
-		if (is_unit(unit_name(part)) && (!*owner->unit || starts_with(owner->unit, "user@")))
+		if (is_unit(unit_name(part)) &&
+		    (!*owner->unit || starts_with(owner->unit, "user@")))
 			snprintf(owner->unit, sizeof(owner->unit), "%s", unit_name(part));
 		parse_container(part, owner);
 		parse_pod(part, owner);
