@@ -55,9 +55,16 @@ FRAME static void maps_twice(void)
 }
 #endif
 
+/* One at a time: on a slow machine, the handler takes longer than the interval. */
+static void start_timer(void)
+{
+	setitimer(ITIMER_PROF, &(struct itimerval){ .it_value = { 0, 5000 } }, NULL);
+}
+
 FRAME static void on_timer(int number, siginfo_t *information, void *context)
 {
 	spin();
+	start_timer();
 	KEEP_FRAME();
 }
 
@@ -71,7 +78,7 @@ FRAME static void is_interrupted(void)
 {
 	sigaction(SIGPROF, &(struct sigaction){ .sa_sigaction = on_timer, .sa_flags = SA_SIGINFO },
 		  NULL);
-	setitimer(ITIMER_PROF, &(struct itimerval){ { 0, 10000 }, { 0, 10000 } }, NULL);
+	start_timer();
 	while (running()) {
 		for (int i = 0; i < 1000000; i++)
 			short_call();
