@@ -19,6 +19,7 @@ class Lab:
         """The user frames of `subject`, without the loader's work, exec and exit."""
         self.name = f"case{next(self.numbers)}"
         self.space.shell(f"mkdir {self.name}; cd {self.name}; ln -s ../debug; {build}")
+        guest.settle()
         self.space.run(f"cd {self.name}; {run}", below=self.name)
         stacks = Counter()
         for stack, samples in self.daemon.stacks(*self.selectors, *options, suffixes=True).items():

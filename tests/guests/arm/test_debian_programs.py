@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import guest
 import pytest
 from harness import count
 
@@ -17,6 +18,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_most_stacks_are_whole(lab, name):
+    guest.settle()
     lab.space.run(f"timeout 6 {PROGRAMS[name]} || [ $? = 124 ]", below=name)
     stacks = lab.daemon.stacks("--comm", name, "--cgroup", f"/{lab.space.cgroup.name}/{name}")
     truncated = count(stacks, r"\[truncated\]")

@@ -12,6 +12,8 @@ def debug(spin="spin", flags=""):
     return cc("chain.c", f"-g -Wl,--build-id=uuid -Dspin={spin} {flags}")
 
 
+# For a file that can be reached only while its program runs.
+LASTING = debug(flags="-DCPU_MS=4000")
 STRIPPED = f"{debug()}; {split('subject')}"
 LINKED = f"{STRIPPED}; {link('subject')}"
 CASES = {
@@ -25,12 +27,12 @@ CASES = {
     "minidebuginfo": (f"{STRIPPED}; strip -g subject.debug; xz -1 subject.debug;"
                       " objcopy --add-section .gnu_debugdata=subject.debug.xz subject", CHAIN),
     "no-build-id": (cc("chain.c", "-Wl,--build-id=none"), CHAIN),
-    "deleted": (debug(), CHAIN, "./subject; sleep 1; rm subject"),
-    "replaced": (f"{debug('stale')}; mv subject next; {debug()}", CHAIN,
+    "deleted": (LASTING, CHAIN, "./subject; sleep 1; rm subject"),
+    "replaced": (f"{debug('stale')}; mv subject next; {LASTING}", CHAIN,
                  "./subject go & sleep 1; mv next subject; touch go; wait"),
     "exec": (cc("chain.c", "-no-pie") + "; "
              + cc("lifecycle.c", "-no-pie -DSTART=execs", "launcher"), CHAIN, "exec ./launcher"),
-    "mount-namespace": (f"mkdir root; {debug('stale')}; mv subject root; {debug()}", CHAIN,
+    "mount-namespace": (f"mkdir root; {debug('stale')}; mv subject root; {LASTING}", CHAIN,
                         "exec unshare -m sh -c 'mount -t tmpfs none root; mv subject root;"
                         " exec root/subject'"),
     "inline": (cc("inline.c", "-g"), r";main;host;folded_in_\[i\](;|$)", "exec ./subject",
@@ -53,7 +55,7 @@ def test_a_debug_file_that_comes_later(lab):
 
 
 def test_a_program_in_memory(lab):
-    lab.profile(cc("chain.c", "-DCPU_MS=3000 -Wl,--build-id=uuid", "payload") + "; "
+    lab.profile(cc("chain.c", "-DCPU_MS=4000 -Wl,--build-id=uuid", "payload") + "; "
                 + cc("lifecycle.c", "-DSTART=execs_from_memory"))
     assert_share(lab.daemon.stacks(*lab.selectors[2:]), CHAIN, 0.6)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import guest
 import pytest
-from harness import cc, count, parse_folded, wait_for
+from harness import cc, count, having, parse_folded, wait_for
 
 # Debian 12's 32-bit kernel gives its own frames only for samples that an interrupt took.
 SLEEPS = "sys_clock_nanosleep" if guest.MACHINE == "aarch64" else "clock_nanosleep"
@@ -35,7 +35,7 @@ def test_a_thread_that_never_wakes(space):
     before = time.monotonic()
     stacks, _ = record(space, daemon, "--off-cpu", "--duration", "3s")
     slept = count(stacks, rf"^sleep;.*{SLEEPS}.*\[sleeping\]$")
-    assert 3 <= slept / 1e6 < time.monotonic() - before
+    assert 3 <= slept / 1e6 < time.monotonic() - before, having(stacks, "sleep;")
     assert count(stacks, r"^kthreadd;.*\[sleeping\]$")
 
 
