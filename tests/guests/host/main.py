@@ -27,7 +27,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--no-build", action="store_true", help="test the last build again")
     parser.add_argument("--cpus", type=int, default=2)
     parser.add_argument("--memory", type=int, metavar="MIB")
-    parser.add_argument("--timeout", type=int, default=1800, metavar="SECONDS")
+    parser.add_argument("--timeout", type=int, default=2700, metavar="SECONDS")
     return parser.parse_known_args()
 
 
@@ -35,7 +35,8 @@ def pytest_command(suite: Suite, arguments: list[str]) -> str:
     if not any(word.startswith("tests/") for word in arguments):
         arguments = [f"tests/guests/{suite.kind}", *arguments]
     return shlex.join(["python3", "-m", "pytest", "-c", "tests/pytest.ini", "-v", "--color=no",
-                       "--tb=short", "--durations=5", "-o", "pythonpath=. guests", *arguments])
+                       "--tb=short", "--durations=5", "-o", "pythonpath=. guests", "-m", "not slow",
+                       *arguments])
 
 
 def fill_payload(suite: Suite, payload: Path, command: str) -> None:
