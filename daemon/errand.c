@@ -94,8 +94,7 @@ static void *serve(void *unused)
 
 		pthread_mutex_lock(&pool.lock);
 		pool.cpu_ns += cpu_ns - earlier_ns;
-		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it misses that this is
-		 * listed */
+		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it is listed */
 		DL_DELETE(pool.running, errand);
 		errand->done = true;
 		pthread_cond_broadcast(&pool.finished);
