@@ -2,12 +2,10 @@
 
 import subprocess
 
-import guest
 import pytest
 from harness import BUILD
 
-# These take minutes, and have most to say where words are 32 bits.
-SLOW = {"test_store_model", *(("test_store", "test_jit") if guest.MACHINE == "aarch64" else ())}
+SLOW = {"test_jit", "test_store", "test_store_model"}
 
 
 @pytest.mark.parametrize("program", [

@@ -81,6 +81,7 @@ def test_the_service_is_confined(report):
     assert int(daemon["CapEff"], 16) == sum(1 << bit for bit in CAPABILITIES.values())
 
 
+@pytest.mark.slow
 def test_the_symbol_helper_has_no_capabilities():
     main = unit_property("MainPID")
     filters = int(process_status(main)["Seccomp_filters"])
@@ -93,9 +94,12 @@ def test_the_symbol_helper_has_no_capabilities():
             except OSError:
                 pass
 
-    sh("cd /home/app; cp chain new; objcopy --remove-section .note.gnu.build-id new; chmod 755 new")
-    Service("/home/app/new")
-    helper = wait_for(sandboxed_helpers, "a helper to read the new program", 60)
+    # A helper is gone in a moment, so there is one new program after the other.
+    sh("""cd /home/app; objcopy --remove-section .note.gnu.build-id chain seed; chmod 755 seed
+          echo 'cd; for i in `seq 999`; do cp seed new$i; echo $i >>new$i; timeout 1 ./new$i; done
+          ' >renew""")
+    Service("sh /home/app/renew")
+    helper = wait_for(sandboxed_helpers, "a helper to read a new program", 120)
     assert status()["symbols"].get("problem") is None
     assert [int(helper[key], 16) for key in ("CapPrm", "CapEff", "CapAmb")] == [0, 0, 0]
 
@@ -112,6 +116,7 @@ def test_cap_perfmon_is_not_enough_and_it_says_so():
     assert "CAP_SYS_ADMIN" in journal()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("capability", ["CAP_SYS_PTRACE", "CAP_DAC_READ_SEARCH"])
 def test_each_file_capability_is_needed(capability):
     sh(f"""cd /home/app; gcc -O2 -DCPU_MS=99999 -Wl,--build-id=uuid {PROGRAMS}/chain.c -o unseen
@@ -148,6 +153,7 @@ def test_a_restart_keeps_history_and_a_query_starts_it():
     assert unit_property("ActiveState") == "active"
 
 
+@pytest.mark.slow
 def test_the_watchdog_is_fed_and_ends_a_hung_daemon():
     override("WatchdogSec=5\nRestartSec=0")
     restart()

@@ -40,6 +40,7 @@ def test_a_cpu_goes_offline_and_comes_back():
     assert status()["sampling"]["cpus"] == 2
 
 
+@pytest.mark.slow
 def test_a_cpu_is_offline_for_only_a_moment():
     with cpu_1_offline():
         pass
@@ -47,6 +48,7 @@ def test_a_cpu_is_offline_for_only_a_moment():
     assert_weighed(burn(options=ON_CPU_1))
 
 
+@pytest.mark.slow
 def test_a_cpu_is_offline_at_the_start():
     with cpu_1_offline():
         restart()
@@ -57,6 +59,7 @@ def step_clock(seconds):
     time.clock_settime(time.CLOCK_REALTIME, time.time() + seconds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [3 * 3600, -3 * 3600], ids=["forward", "back"])
 def test_the_clock_steps(step):
     earlier = burn()
@@ -73,6 +76,7 @@ def test_the_clock_steps(step):
     assert_weighed(burn(1), 0.25)
 
 
+@pytest.mark.slow
 def test_a_clock_that_is_wrong_by_years_for_a_moment_costs_no_history():
     earlier = burn()
     step_clock(years := 5 * 365 * 86400)
@@ -84,6 +88,7 @@ def test_a_clock_that_is_wrong_by_years_for_a_moment_costs_no_history():
     assert_weighed(earlier)
 
 
+@pytest.mark.slow
 def test_suspend():
     service = Service(options=ON_CPU_1)
     service.run_for(1)
@@ -105,6 +110,7 @@ def test_suspend():
     assert profiled_seconds(window) == pytest.approx(later.used, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["before the start", "while it runs"])
 def test_weights_stay_right_when_the_kernel_lowers_its_maximum_rate(when):
     CONFIG.write_text("frequency = 999\ncpu-budget = 100%\n")
@@ -117,6 +123,7 @@ def test_weights_stay_right_when_the_kernel_lowers_its_maximum_rate(when):
         assert status()["sampling"]["effective_hz"] <= 100
 
 
+@pytest.mark.slow
 def test_hidden_kernel_addresses_cost_only_kernel_names():
     with sysctl("kernel.kptr_restrict", 2):
         sh(f"systemctl stop profd; rm -r {STATE}")
@@ -132,6 +139,7 @@ def test_hidden_kernel_addresses_cost_only_kernel_names():
         assert count(stacks(burn(1, IN_KERNEL).selector), ";read_zero")
 
 
+@pytest.mark.slow
 def test_kernel_names_need_cap_syslog():
     override("CapabilityBoundingSet=~CAP_SYSLOG\nAmbientCapabilities=~CAP_SYSLOG")
     sh(f"systemctl stop profd; rm -r {STATE}")
@@ -141,6 +149,7 @@ def test_kernel_names_need_cap_syslog():
     assert "CAP_SYSLOG" in sh("profctl status")
 
 
+@pytest.mark.slow
 def test_a_module_that_is_loaded_later_has_names_also_once_it_is_gone():
     assert count(stacks(burn(1, IN_KERNEL).selector), ";read_zero")
     sh("modprobe brd rd_nr=1 rd_size=16384; udevadm settle; chown app /dev/ram0")
@@ -159,6 +168,7 @@ def wakeups():
             if line.startswith("voluntary_ctxt_switches")}
 
 
+@pytest.mark.slow
 def test_an_idle_host_is_not_counted_and_seldom_wakes_the_daemon(report):
     CONFIG.write_text("")
     restart()
