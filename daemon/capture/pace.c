@@ -48,7 +48,7 @@ static void review_budget(struct pace *pace, int64_t elapsed_ns, int64_t spent_n
 	if (pace->credit_ns < 0)
 		pace->budget_factor = MAX(pace->budget_factor, fitting);
 	else if (fitting < pace->budget_factor)
-		pace->budget_factor = MAX(fitting, pace->budget_factor / 2);
+		pace->budget_factor = MAX(fitting, floor(pace->budget_factor / 2.0));
 }
 
 bool pace_review(struct pace *pace, int64_t now_ns, int64_t used_ns, int64_t kernel_max_hz)
