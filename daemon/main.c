@@ -128,7 +128,7 @@ static int run(struct daemon *daemon)
 	/* An errand on a hung filesystem may wake at any moment, so nothing that it uses is freed.
 	 */
 	if (parts->store && !errands_drain(NS_PER_S)) {
-		store_flush(parts->store);
+		store_abandon(parts->store);
 		_exit(status);
 	}
 	if (parts->symbols)

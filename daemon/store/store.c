@@ -5,6 +5,7 @@
  * (bucket.h), and buckets are summed and deleted as they age (upkeep.h).
  */
 #include <errno.h>
+#include <sys/file.h>
 #include <sys/random.h>
 
 #include "common/quantity.h"
@@ -74,6 +75,13 @@ void store_close(struct store *store)
 		return;
 	writer_stop(store);
 	store_free(store);
+}
+
+void store_abandon(struct store *store)
+{
+	writer_stop(store);
+	/* A thread that is stuck in the kernel keeps the descriptors open past the exit. */
+	flock(store->folder_fd, LOCK_UN);
 }
 
 /* The first sample after a save decides when the next one is. */

@@ -25,6 +25,9 @@ void store_add_gap(struct store *store, const struct series *series, int64_t tim
 /* Waits until the writer has saved, rolled up and pruned. Returns 0, or why it could not. */
 int store_flush(struct store *store);
 
+/* Saves, and leaves the folder to the next daemon, but frees nothing. */
+void store_abandon(struct store *store);
+
 const struct config *store_config(const struct store *store);
 int64_t store_now_s(const struct store *store);
 

@@ -167,7 +167,15 @@ def test_query_and_shutdown_give_up_on_a_hung_filesystem(space, filesystem):
     wait_for(lambda: count(daemon.stacks("--comm", "subject"), CHAIN), "names")
     filesystem.hangs = lambda opcode, pid: True
     daemon.stacks("--inline")
-    daemon.stop()
+
+    # The kernel may hold a thread until the filesystem answers. That must not keep the next out.
+    old = daemon.process
+    old.terminate()
+    wait_for(lambda: ") Z " in Path(f"/proc/{old.pid}/stat").read_text(), "the daemon to exit")
+    daemon.start()
+    assert count(daemon.stacks("--comm", "subject"), CHAIN)
+    filesystem.resume()
+    assert old.wait(20) == 0
 
 
 def test_mount_is_free_soon_after_its_process_exits(space):
