@@ -12,7 +12,8 @@ import os
 import sys
 import time
 
-from peers import STEADY, Daemon, Perf, folder_bytes, prepare, system_profd, table, workspace
+from peers import (STEADY, Daemon, Perf, dump_ms, folder_bytes, prepare, system_profd, table,
+                   workspace)
 
 HZ = 999
 WARM_UP_S = 10
@@ -62,12 +63,6 @@ def profd_cost(seconds: int) -> tuple[float, float, int]:
         _, _, used = os.wait4(daemon.process.pid, 0)
         daemon.process = None
         return (used.ru_utime + used.ru_stime) / samples, disk / samples, peak_rss
-
-
-def dump_ms(daemon: Daemon) -> str:
-    started = time.monotonic()
-    daemon.ctl("dump", "--since", "5m")
-    return f"{(time.monotonic() - started) * 1000:.0f}"
 
 
 def steady_cost(seconds: int, hz: int, programs: int) -> tuple[float, float, float]:

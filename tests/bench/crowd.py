@@ -6,7 +6,7 @@ sampled at 199 Hz for 30 seconds, after 15 to warm up.
 
 import time
 
-from peers import Daemon, system_profd, table, workspace
+from peers import dump_ms, system_profd, table, workspace
 
 SLEEPERS = """
 import os, random, time
@@ -18,12 +18,6 @@ while True:
     time.sleep(random.random() * {count} / 50)
     sum(range(200000))
 """
-
-
-def dump_ms(daemon: Daemon) -> str:
-    started = time.monotonic()
-    daemon.ctl("dump", "--since", "5m")
-    return f"{(time.monotonic() - started) * 1000:.0f}"
 
 
 def crowd(count: int) -> list[str]:

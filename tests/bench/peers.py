@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -11,8 +12,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from harness import BUILD, Daemon, Workspace, cc, workspace  # noqa: E402
 from workloads import STEADY, WORKLOADS, prepare  # noqa: E402
 
-__all__ = ["BUILD", "Daemon", "Perf", "STEADY", "WORKLOADS", "Workspace", "cc", "folder_bytes",
-           "prepare", "system_profd", "table", "workspace"]
+__all__ = ["BUILD", "Daemon", "Perf", "STEADY", "WORKLOADS", "Workspace", "cc", "dump_ms",
+           "folder_bytes", "prepare", "system_profd", "table", "workspace"]
 
 
 class Perf:
@@ -68,6 +69,12 @@ class Perf:
 def system_profd(space: Workspace, *options: str, hz: int) -> Daemon:
     """With the system's debug files, which perf reads too."""
     return space.profd("--debug-dir", "/usr/lib/debug", *options, hz=hz)
+
+
+def dump_ms(daemon: Daemon) -> str:
+    started = time.monotonic()
+    daemon.ctl("dump", "--since", "5m")
+    return f"{(time.monotonic() - started) * 1000:.0f}"
 
 
 def folder_bytes(folder: Path) -> int:
