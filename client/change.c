@@ -71,30 +71,60 @@ static uint32_t child_grown_most(const struct calltree *tree, const double *grow
 	return best;
 }
 
-/*
- * How much of the share that a part has of its whole is new, up to 1. It is 0 unless sampling
- * alone would rarely move a share this far.
- */
-static double share_novelty(const struct calltree *tree, const struct amount *part,
-			    const struct amount *whole)
+/* The shares that a part has of its whole. False if sampling alone often moves one this far. */
+static bool share_moved(const struct calltree *tree, const struct amount *part,
+			const struct amount *whole, double sigmas, double *shares)
 {
-	double shares[SIDES], pooled = 0, samples = 0, spread = 0;
+	double pooled = 0, samples = 0, spread = 0;
 
 	for (int side = 0; side < SIDES; side++) {
 		if (!whole[side].weight || !whole[side].count)
-			return 0;
+			return false;
 		shares[side] = (double)part[side].weight / whole[side].weight;
 		pooled += shares[side] * whole[side].count;
 		samples += whole[side].count;
 		spread += 1.0 / whole[side].count;
 	}
 	pooled /= samples;
+	return tree->coverage[SIDE_MAIN].unit == UNIT_BLOCKED ||
+	       fabs(shares[SIDE_MAIN] - shares[SIDE_BASE]) >
+		       sigmas * sqrt(pooled * (1 - pooled) * spread);
+}
+
+/* How much of the share that a part has of its whole is new, up to 1. */
+static double share_novelty(const struct calltree *tree, const struct amount *part,
+			    const struct amount *whole)
+{
+	double shares[SIDES];
+
+	if (!share_moved(tree, part, whole, 2, shares))
+		return 0;
 
 	double gain = shares[SIDE_MAIN] - shares[SIDE_BASE];
-	bool clear = tree->coverage[SIDE_MAIN].unit == UNIT_BLOCKED ||
-		     gain * gain > 4 * pooled * (1 - pooled) * spread;
 
-	return clear && gain > LEAST_GAIN ? gain / shares[SIDE_MAIN] : 0;
+	return gain > LEAST_GAIN ? gain / shares[SIDE_MAIN] : 0;
+}
+
+static bool in_system(const struct tree_function *function)
+{
+	return function->kind == FRAME_KERNEL || !strncmp(function->binary, "libc.", 5);
+}
+
+/*
+ * A call that filled most of its caller already has little share left to gain, and outer frames
+ * gain more through it. It is to blame if it holds their growth and crowds out its siblings.
+ */
+static bool call_explains(const struct calltree *tree, uint32_t call, uint32_t outer)
+{
+	const struct tree_node *nodes = tree->nodes.items;
+	const struct tree_function *function = node_function(tree, call);
+	double shares[SIDES];
+
+	return function->kind != FRAME_MARKER && function->named && !in_system(function) &&
+	       change_of(tree, nodes[call].total) > 0.9 * change_of(tree, nodes[outer].total) &&
+	       share_moved(tree, nodes[call].total, nodes[nodes[call].parent].total, CLEAR_SIGMAS,
+			   shares) &&
+	       1 - shares[SIDE_MAIN] < (1 - shares[SIDE_BASE]) / 2;
 }
 
 static bool base_is_thin(const struct calltree *tree, uint32_t node)
@@ -116,7 +146,7 @@ static uint32_t growth_holder(const struct calltree *tree, uint32_t top, uint32_
 		if (function->kind == FRAME_MARKER || !function->named ||
 		    change_of(tree, nodes[node].total) < 0.7 * change_of(tree, nodes[top].total))
 			continue;
-		if (function->kind != FRAME_KERNEL && strncmp(function->binary, "libc.", 5) != 0)
+		if (!in_system(function))
 			return node;
 		in_library = MIN(in_library, node);
 	}
@@ -150,6 +180,9 @@ struct culprit change_culprit(const struct calltree *tree)
 			best = novelty;
 			culprit.node = next == TREE_NONE ? node : next;
 			culprit.cause = next == TREE_NONE ? CAUSE_ITSELF : CAUSE_CALL;
+		} else if (thin == TREE_NONE && culprit.cause == CAUSE_CALL && next != TREE_NONE &&
+			   call_explains(tree, next, culprit.node)) {
+			culprit.node = next;
 		}
 	}
 	/* A new outermost frame is a new kind of thread, and all of those start alike. */

@@ -134,6 +134,19 @@ static void the_guilty_call_is_blamed(void **state)
 	/* A base so thin that the frames around the new call look new too. */
 	assert_blamed(LINES({ "main;serve;run;keys;next", 100 }, { "main;serve;run;keys", 150 }),
 		      LINES({ "main;serve", 1 }, { "main;poll", 5 }), "keys");
+	/* A base that holds the first moments of the change. */
+	assert_blamed(LINES({ "main;poll", 2 }, { "main;app+0x10;run;incr", 1 },
+			    { "main;app+0x10;run;keys;next", 500 },
+			    { "main;app+0x10;run;keys", 500 }),
+		      LINES({ "main;poll", 50 }, { "main;app+0x10;recv", 30 },
+			    { "main;app+0x10;run;incr", 10 }, { "main;app+0x10;run;keys;next", 40 },
+			    { "main;app+0x10;run;keys", 40 }),
+		      "keys");
+	/* A call that is made more often, and spends its time as before. */
+	assert_blamed(
+		LINES({ "main;poll", 100 }, { "main;audit;format", 470 }, { "main;audit", 30 }),
+		LINES({ "main;poll", 200 }, { "main;audit;format", 90 }, { "main;audit", 10 }),
+		"audit");
 	/* Noise. */
 	assert_blamed(LINES({ "main;serve;parse;memcpy", 215 }, { "main;serve;reply;write", 190 },
 			    { "main;tick", 15 }),
