@@ -105,9 +105,10 @@ static double share_novelty(const struct calltree *tree, const struct amount *pa
 	return gain > LEAST_GAIN ? gain / shares[SIDE_MAIN] : 0;
 }
 
-static bool in_system(const struct tree_function *function)
+static bool is_own_code(const struct tree_function *function)
 {
-	return function->kind == FRAME_KERNEL || !strncmp(function->binary, "libc.", 5);
+	return function->named && function->kind != FRAME_MARKER &&
+	       function->kind != FRAME_KERNEL && strncmp(function->binary, "libc.", 5) != 0;
 }
 
 /*
@@ -117,10 +118,9 @@ static bool in_system(const struct tree_function *function)
 static bool call_explains(const struct calltree *tree, uint32_t call, uint32_t outer)
 {
 	const struct tree_node *nodes = tree->nodes.items;
-	const struct tree_function *function = node_function(tree, call);
 	double shares[SIDES];
 
-	return function->kind != FRAME_MARKER && function->named && !in_system(function) &&
+	return is_own_code(node_function(tree, call)) &&
 	       change_of(tree, nodes[call].total) > 0.9 * change_of(tree, nodes[outer].total) &&
 	       share_moved(tree, nodes[call].total, nodes[nodes[call].parent].total, CLEAR_SIGMAS,
 			   shares) &&
@@ -132,6 +132,22 @@ static bool base_is_thin(const struct calltree *tree, uint32_t node)
 	bool measured = tree->coverage[SIDE_MAIN].unit == UNIT_BLOCKED;
 
 	return tree->nodes.items[node].total[SIDE_BASE].count < (measured ? 1 : FEW_SAMPLES);
+}
+
+/* Goes from a helper out to the caller that the base never saw, if that adds growth of its own. */
+static uint32_t new_code_entry(const struct calltree *tree, uint32_t top, uint32_t node)
+{
+	const struct tree_node *nodes = tree->nodes.items;
+
+	for (; node != top; node = nodes[node].parent) {
+		const struct tree_node *caller = &nodes[nodes[node].parent];
+
+		if (!is_own_code(node_function(tree, nodes[node].parent)) ||
+		    caller->total[SIDE_BASE].count ||
+		    change_of(tree, nodes[node].total) > 0.9 * change_of(tree, caller->total))
+			break;
+	}
+	return node;
 }
 
 /* The innermost named function on the way up to `top` that holds most of its growth. */
@@ -146,8 +162,8 @@ static uint32_t growth_holder(const struct calltree *tree, uint32_t top, uint32_
 		if (function->kind == FRAME_MARKER || !function->named ||
 		    change_of(tree, nodes[node].total) < 0.7 * change_of(tree, nodes[top].total))
 			continue;
-		if (!in_system(function))
-			return node;
+		if (is_own_code(function))
+			return new_code_entry(tree, top, node);
 		in_library = MIN(in_library, node);
 	}
 	return in_library;

@@ -134,6 +134,9 @@ static void the_guilty_call_is_blamed(void **state)
 	/* A base so thin that the frames around the new call look new too. */
 	assert_blamed(LINES({ "main;serve;run;keys;next", 100 }, { "main;serve;run;keys", 150 }),
 		      LINES({ "main;serve", 1 }, { "main;poll", 5 }), "keys");
+	/* The same, with most of the time in a helper. */
+	assert_blamed(LINES({ "main;serve;run;keys;next", 200 }, { "main;serve;run;keys", 50 }),
+		      LINES({ "main;serve", 1 }, { "main;poll", 5 }), "keys");
 	/* A base that holds the first moments of the change. */
 	assert_blamed(LINES({ "main;poll", 2 }, { "main;app+0x10;run;incr", 1 },
 			    { "main;app+0x10;run;keys;next", 500 },
