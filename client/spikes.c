@@ -149,6 +149,7 @@ void spike_refine(struct spike *spike, const struct history *fine, enum timeline
 		weight += steps[i].amount.weight;
 	spike->since_s = steps[first].since_s;
 	spike->until_s = steps[last].until_s;
+	spike->edge_s = fine->step_s;
 	spike->rate = weight / MAX(spike->until_s - spike->since_s, 1);
 	riser_find(spike, fine, first, last, key);
 }

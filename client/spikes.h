@@ -5,6 +5,7 @@
 
 struct spike {
 	int64_t since_s, until_s, peak_s;
+	int64_t edge_s; /* the step before since_s, which may hold its first moments */
 	double rate, peak_rate, usual_rate;
 	char consumer[128]; /* the one that rose most */
 	bool alone;	    /* the rates are that consumer's, and not the total */

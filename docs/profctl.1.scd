@@ -52,7 +52,8 @@ kernel callers and unnamed frames; the other formats have them all.
 A window step by step, the last hour unless told, with the three top consumers
 of each step. A bar is solid up to the step's average and shaded up to its
 busiest second. Up to three spikes follow, narrowed to the second, each with the
-consumer that rose most and the *diff* command that explains it. A spike is a
+consumer that rose most and the *diff* command that explains it. Its base ends a
+moment early, since a spike seldom starts on a whole second. A spike is a
 peak well clear of the other steps' peaks, by a tenth of a CPU at least. Where
 the total has none, as on a saturated host, the clearest spike of any one
 consumer is listed.
@@ -73,17 +74,20 @@ Unnamed code in a binary that was rebuilt is compared as a whole.
 
 The report leaves out changes that sampling noise could explain. "Grew most"
 follows the growth down the stack and names the call whose share of its
-caller's time is newest. That takes ten samples of the caller in the base; with
-fewer, it names the innermost function that holds most of the growth.
+caller's time is newest, or a call further in that holds that growth and crowds
+out the rest of its caller. That takes ten samples of the caller in the base;
+with fewer, it names the innermost function that holds most of the growth, or
+that function's caller if it is new and adds growth of its own.
 
 In the table of functions, SELF and TOTAL are changes, and BASE and
 NOW are the function's own time.
 
 *--base* _SPAN_
-	The base is that long, and ends where the window starts.
+	The base's length, instead of the main window's.
 
 *--base-since* _TIME_, *--base-until* _TIME_
-	The base's window. Given alone, either keeps the main window's length.
+	Where the base starts or ends, instead of ending where the window starts.
+	With both, leave out *--base*.
 
 *--base-pid*, *--base-tid*, *--base-comm*, *--base-user*, *--base-unit*,
 *--base-container*, *--base-cgroup*

@@ -11,7 +11,7 @@ struct comparison {
 	struct profile_request requests[SIDES];
 	struct profile *profiles[SIDES];
 	bool other_tasks, other_window;
-	int64_t base_ns; /* the length of a base just before the window; 0 for the same */
+	int64_t base_s; /* 0 for the length of the window */
 };
 
 static bool base_tasks_given(const struct options *options)
@@ -34,18 +34,23 @@ static int base_parse(struct options *options, struct comparison *comparison)
 	const struct selection *main = &options->selection;
 	struct selection *base = &comparison->requests[SIDE_BASE].selection;
 	int64_t span_s = MIN(main->until_s, options->now_s + 1) - main->since_s;
+	bool has_since = options_value(options, "base-since");
 	bool has_until = options_value(options, "base-until");
+	int64_t base_ns = 0;
 
 	/* "--comm new --base-pid 7" cannot mean a process 7 that is called "new". */
 	if (base_tasks_given(options))
 		*base = (struct selection){ main->since_s, main->until_s, main->event,
 					    .grep = main->grep };
 	comparison->other_tasks = base_tasks_given(options) || options_value(options, "base-grep");
-	comparison->other_window = has_until || options_value(options, "base-since");
-	if (options_span(options, "base", &comparison->base_ns))
+	comparison->other_window = has_since || has_until;
+	if (options_span(options, "base", &base_ns))
 		return EXIT_USAGE;
-	if (comparison->other_window && comparison->base_ns)
-		return usage_error(options, "give either --base, or --base-since and --base-until");
+	if (base_ns && has_since && has_until)
+		return usage_error(options,
+				   "give at most two of --base, --base-since and --base-until");
+	if (base_ns)
+		span_s = comparison->base_s = (base_ns - 1) / NS_PER_S + 1;
 	if (comparison->other_window) {
 		base->until_s = options->now_s + 1;
 		if (options_window(options, "base-", span_s, base))
@@ -72,7 +77,7 @@ static int sides_fetch(struct connection *connection, const struct options *opti
 	struct selection *base = &comparison->requests[SIDE_BASE].selection;
 	int error = side_fetch(connection, comparison, SIDE_MAIN);
 
-	if (error || (comparison->other_tasks && !comparison->base_ns) || comparison->other_window)
+	if (error || (comparison->other_tasks && !comparison->base_s) || comparison->other_window)
 		return error ?: side_fetch(connection, comparison, SIDE_BASE);
 
 	struct coverage covered = comparison->profiles[SIDE_MAIN]->coverage;
@@ -91,8 +96,7 @@ static int sides_fetch(struct connection *connection, const struct options *opti
 		covered.since_s = main->since_s;
 		covered.until_s = main->until_s;
 	}
-	span_s = comparison->base_ns ? (comparison->base_ns - 1) / NS_PER_S + 1
-				     : covered.until_s - covered.since_s;
+	span_s = comparison->base_s ?: covered.until_s - covered.since_s;
 	base->until_s = MAX(covered.since_s, 1);
 	base->since_s = MAX(covered.since_s - span_s, 0);
 	return side_fetch(connection, comparison, SIDE_BASE);
@@ -172,9 +176,9 @@ const struct command command_diff = {
 	.formats = FORMAT_BIT(REPORT) | FORMAT_BIT(FOLDED) | FORMAT_BIT(HTML) | FORMAT_BIT(JSON),
 	.options =
 		(const struct command_option[]){
-			{ "base", "SPAN", "the base is that long, just before the window" },
+			{ "base", "SPAN", "length of the base; the window's unless told" },
 			{ "base-since", "TIME", "start of the base" },
-			{ "base-until", "TIME", "end of the base; either alone keeps the length" },
+			{ "base-until", "TIME", "end of the base" },
 			{ "base-pid", "PID", "the base is these processes" },
 			{ "base-tid", "TID", "the base is these threads" },
 			{ "base-comm", "NAME", "the base is processes or threads of this name" },

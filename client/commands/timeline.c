@@ -173,6 +173,8 @@ static void diff_suggest(const struct options *options, const struct spike *spik
 	/* A few seconds hold too few samples to show what is normal. */
 	if (spike->until_s - spike->since_s < 60)
 		fputs(" --base 1m", out);
+	fprintf(out, " --base-until %s",
+		moment_format_word(spike->since_s - spike->edge_s, options->now_s).text);
 	if (*selectors)
 		fprintf(out, " %s", selectors);
 	for (size_t i = 0; i < ARRAY_SIZE(repeated); i++)

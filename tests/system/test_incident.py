@@ -21,8 +21,9 @@ def incident():
         wait_for((space.folder / "redis").exists, "Redis to listen")
         space.shell(f"{redis} debug populate 200000")
         daemon = space.profd()
-        space.spawn(f"exec {redis} -r -1 -i 0.001 incr visits", below="system.slice/shop.service",
-                    stdout=subprocess.DEVNULL)
+        # A command that takes some time, so that five seconds show which calls are usual.
+        space.spawn(f"exec {redis} -r -1 -i 0.001 scan 0 match 'cart:*' count 500",
+                    below="system.slice/shop.service", stdout=subprocess.DEVNULL)
         time.sleep(5)
         started_s = time.time()
         space.run(f"timeout 2 {redis} -r -1 keys 'session:*' > /dev/null || true")

@@ -120,6 +120,7 @@ def test_selectors_reach_the_daemon_as_it_takes_them(daemon):
     ("dump --group-by pod", "container or binary"),
     ("dump --limit 0", "from 1"),
     ("diff --format pprof", "html or json"),
+    ("diff --base 1m --base-since 9m --base-until 7m", "at most two of --base,"),
     ("diff --base-since never", "--base-since takes a time"),
     ("timeline --step fast", "such as 10s"),
     ("status --pid 1", "no option"),
@@ -237,6 +238,19 @@ def test_a_three_second_spike_stands_out_of_an_hour(tmp_path):
         assert (spike["since_s"], spike["until_s"]) == (start_s, start_s + 3)
         assert "No spike stands out" in daemon.ctl("timeline", "--since", "20m").stdout
         assert "No change stands out" in daemon.ctl("diff").stdout
+
+
+def test_the_suggested_base_leaves_out_the_first_moments_of_a_spike(tmp_path):
+    start_s = ago(100)
+    samples = [shop(time_s, "parse", count=1) for time_s in range(ago(300), ago(0))]
+    samples += [shop(start_s + i - 1, "audit", count=count) for i, count in enumerate([9, 50, 50])]
+    with Scripted(tmp_path, samples) as daemon:
+        command = shlex.split(daemon.ctl("timeline").stdout.splitlines()[-1])[1:]
+        assert "Grew most audit, +100.0: from 0.0% to" in daemon.ctl(*command).stdout
+        for base in (command[5:], ["--base", "1m", "--base-since", f"@{start_s - 61}"]):
+            reply = json.loads(daemon.ctl(*command[:5], *base, "--format", "json").stdout)
+            window = reply["base_window"]
+            assert (window["since_s"], window["until_s"]) == (start_s - 61, start_s - 1)
 
 
 def test_a_spike_on_a_saturated_host(tmp_path):
