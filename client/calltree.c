@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "common/interner.h"
 
@@ -52,13 +54,9 @@ static uint32_t function_add(struct calltree *tree, struct tree_function functio
 
 static uint32_t node_add(struct calltree *tree, uint32_t parent, uint32_t function)
 {
-	uint32_t key[] = { parent, function };
-	uint32_t index = interner_add(tree->node_keys, key, sizeof(key));
+	struct profile_node node = { parent, function };
 
-	if (index == tree->nodes.count)
-		ARRAY_PUSH(tree->nodes,
-			   (struct tree_node){ parent, function, TREE_NONE, TREE_NONE });
-	return index;
+	return TREE_ADD(tree->outline_index, tree->outline, node);
 }
 
 static uint32_t group_add(struct calltree *tree, const char *name)
@@ -99,7 +97,7 @@ static uint32_t task_group(struct calltree *tree, const struct profile_task *tas
 {
 	AUTO_FREE char *name = group_name(&tree->options, task);
 	uint32_t node = group_add(tree, tree->options.only_group ?: name);
-	struct tree_function *group = &tree->functions.items[tree->nodes.items[node].function];
+	struct tree_function *group = &tree->functions.items[tree->outline.items[node].frame];
 	enum timeline_key key = tree->options.group_by;
 	AUTO_FREE char *container = container_name(task->container), *place = NULL;
 
@@ -173,54 +171,59 @@ static uint32_t frame_function(struct calltree *tree, const struct profile *prof
 							  frame->named, frame->inlined });
 }
 
-struct placed_sample {
-	uint32_t group, sample;
-};
-
-static int placed_compare(const void *a, const void *b)
+static uint32_t *sample_groups(struct calltree *tree, const struct profile *profile)
 {
-	return COMPARE(((const struct placed_sample *)a)->group,
-		       ((const struct placed_sample *)b)->group);
-}
-
-static struct placed_sample *samples_by_group(struct calltree *tree, const struct profile *profile)
-{
-	struct placed_sample *placed = xcalloc(profile->samples.count, sizeof(*placed));
-	AUTO_FREE uint32_t *groups = xcalloc(profile->tasks.count, sizeof(*groups));
+	uint32_t *groups = xcalloc(profile->samples.count, sizeof(*groups));
+	AUTO_FREE uint32_t *of_task = xcalloc(profile->tasks.count, sizeof(*of_task));
 	bool by_binary = tree->options.group_by == TIMELINE_BINARY && !tree->options.only_group;
 
 	for (size_t i = 0; i < profile->samples.count; i++) {
 		const struct profile_sample *sample = &profile->samples.items[i];
 
 		if (by_binary)
-			groups[sample->task] = binary_group(tree, profile, sample->node);
-		else if (!groups[sample->task])
-			groups[sample->task] =
+			of_task[sample->task] = binary_group(tree, profile, sample->node);
+		else if (!of_task[sample->task])
+			of_task[sample->task] =
 				task_group(tree, &profile->tasks.items[sample->task]);
-		placed[i] = (struct placed_sample){ groups[sample->task], i };
+		groups[i] = of_task[sample->task];
 	}
-	qsort(placed, profile->samples.count, sizeof(*placed), placed_compare);
-	return placed;
+	return groups;
 }
 
-/* Taking a group at a time, each of the profile's nodes is looked up once for each group. */
-static void side_fill(struct calltree *tree, enum side side, const struct profile *profile,
-		      const struct interner *rebuilt)
+/* The positions of the keys, sorted by key. All keys are below `bound`. */
+static uint32_t *order_by(const uint32_t *keys, size_t count, size_t bound)
 {
-	AUTO_FREE struct placed_sample *placed = samples_by_group(tree, profile);
+	uint32_t *order = xcalloc(count, sizeof(*order));
+	AUTO_FREE uint32_t *next = xcalloc(bound + 1, sizeof(*next));
+
+	for (size_t i = 0; i < count; i++)
+		next[keys[i] + 1]++;
+	for (size_t key = 0; key < bound; key++)
+		next[key + 1] += next[key];
+	for (size_t i = 0; i < count; i++)
+		order[next[keys[i]]++] = i;
+	return order;
+}
+
+/*
+ * Returns the node of each sample. Taking a group at a time, each of the profile's nodes is looked
+ * up once for each group.
+ */
+static uint32_t *side_outline(struct calltree *tree, const struct profile *profile,
+			      const struct interner *rebuilt)
+{
+	uint32_t *places = sample_groups(tree, profile);
+	AUTO_FREE uint32_t *order = order_by(places, profile->samples.count, tree->outline.count);
 	AUTO_FREE uint32_t *functions = xcalloc(profile->frames.count, sizeof(*functions));
 	AUTO_FREE struct {
 		uint32_t group, node;
 	} *seen = xcalloc(profile->nodes.count, sizeof(*seen));
 	ARRAY(uint32_t) path = { 0 };
 
-	tree->coverage[side] = profile->coverage;
-	tree->seconds[side] = coverage_seconds(&profile->coverage);
 	for (size_t i = 0; i < profile->frames.count; i++)
 		functions[i] = frame_function(tree, profile, &profile->frames.items[i], rebuilt);
 	for (size_t i = 0; i < profile->samples.count; i++) {
-		const struct profile_sample *sample = &profile->samples.items[placed[i].sample];
-		uint32_t group = placed[i].group, from = sample->node;
+		uint32_t group = places[order[i]], from = profile->samples.items[order[i]].node;
 
 		for (; from != PROFILE_NONE && seen[from].group != group;
 		     from = profile->nodes.items[from].parent)
@@ -234,10 +237,36 @@ static void side_fill(struct calltree *tree, enum side side, const struct profil
 			seen[from].group = group;
 			seen[from].node = node;
 		}
-		amount_add(&tree->nodes.items[node].self[side],
-			   (struct amount){ sample->count, sample->weight });
+		places[order[i]] = node;
 	}
 	free(path.items);
+	return places;
+}
+
+static void nodes_make(struct calltree *tree)
+{
+	size_t count = tree->outline.count, bytes = count * sizeof(struct tree_node);
+	struct tree_node *nodes = xmalloc(bytes);
+	size_t into_page = (uintptr_t)nodes % getpagesize();
+
+	/* On a large host, page faults and TLB misses would take much of a dump's time. */
+	if (bytes > 4 * MIB)
+		madvise((char *)nodes - into_page, bytes, MADV_HUGEPAGE);
+	for (size_t i = 0; i < count; i++)
+		nodes[i] = (struct tree_node){ tree->outline.items[i].parent,
+					       tree->outline.items[i].frame, TREE_NONE, TREE_NONE };
+	tree->nodes.items = nodes;
+	tree->nodes.count = tree->nodes.capacity = count;
+}
+
+static void side_fill(struct calltree *tree, enum side side, const struct profile *profile,
+		      const uint32_t *places)
+{
+	tree->coverage[side] = profile->coverage;
+	tree->seconds[side] = coverage_seconds(&profile->coverage);
+	ARRAY_FOREACH (sample, profile->samples)
+		amount_add(&tree->nodes.items[*places++].self[side],
+			   (struct amount){ sample->count, sample->weight });
 }
 
 static int name_compare(const void *a, const void *b, void *context)
@@ -266,19 +295,28 @@ static void nodes_link(struct calltree *tree)
 {
 	struct tree_node *nodes = tree->nodes.items;
 	size_t count = tree->functions.count;
-	AUTO_FREE uint32_t *order = xcalloc(count, sizeof(*order));
-	AUTO_FREE uint32_t *last_of = xcalloc(count, sizeof(*last_of));
-	AUTO_FREE uint32_t *earlier = xcalloc(tree->nodes.count, sizeof(*earlier));
+	AUTO_FREE uint32_t *by_name = xcalloc(count, sizeof(*by_name));
+	AUTO_FREE uint32_t *rank_of = xcalloc(count, sizeof(*rank_of));
+	AUTO_FREE uint32_t *ranks = xcalloc(tree->nodes.count, sizeof(*ranks));
+	AUTO_FREE uint32_t *children = xcalloc(tree->nodes.count, sizeof(*children));
+	const struct profile_node *outline = tree->outline.items;
 
-	for (size_t i = 1; i < tree->nodes.count; i++)
-		earlier[i] = TAKE_OR(last_of[nodes[i].function], i);
 	for (size_t i = 0; i < count; i++)
-		order[i] = i;
-	qsort_r(order, count, sizeof(*order), name_compare, tree->functions.items);
-	while (count--) {
-		for (uint32_t i = last_of[order[count]]; i; i = earlier[i])
-			nodes[i].next_sibling = TAKE_OR(nodes[nodes[i].parent].first_child, i);
-	}
+		by_name[i] = i;
+	qsort_r(by_name, count, sizeof(*by_name), name_compare, tree->functions.items);
+	for (size_t i = 0; i < count; i++)
+		rank_of[by_name[i]] = i + 1;
+	for (size_t i = 1; i < tree->nodes.count; i++)
+		children[outline[i].parent]++;
+	/* An only child has rank 0, so that most nodes are linked in the order of memory. */
+	for (size_t i = 1; i < tree->nodes.count; i++)
+		ranks[i] = children[outline[i].parent] > 1 ? rank_of[outline[i].frame] : 0;
+
+	AUTO_FREE uint32_t *order = order_by(ranks, tree->nodes.count, count + 1);
+
+	for (size_t i = tree->nodes.count; --i;)
+		nodes[order[i]].next_sibling =
+			TAKE_OR(nodes[outline[order[i]].parent].first_child, order[i]);
 }
 
 struct calltree *calltree_new(const struct calltree_options *options, const struct profile *profile,
@@ -292,18 +330,23 @@ struct calltree *calltree_new(const struct calltree_options *options, const stru
 		.seconds = { 1, 1 },
 		.strings = interner_new(),
 		.function_keys = interner_new(),
-		.node_keys = interner_new(),
 		.process_keys = interner_new(),
 	};
 	node_add(tree, TREE_NONE,
 		 function_add(tree, (struct tree_function){ "all", "", FRAME_MARKER, true }));
-	side_fill(tree, SIDE_MAIN, profile, rebuilt);
+
+	AUTO_FREE uint32_t *places = side_outline(tree, profile, rebuilt);
+	AUTO_FREE uint32_t *base_places = base ? side_outline(tree, base, rebuilt) : NULL;
+
+	nodes_make(tree);
+	side_fill(tree, SIDE_MAIN, profile, places);
 	if (base)
-		side_fill(tree, SIDE_BASE, base, rebuilt);
+		side_fill(tree, SIDE_BASE, base, base_places);
 	nodes_total(tree);
 	nodes_link(tree);
+	free(TAKE(tree->outline.items));
+	index_reset(&tree->outline_index.index);
 	interner_free(TAKE(tree->function_keys));
-	interner_free(TAKE(tree->node_keys));
 	interner_free(TAKE(tree->process_keys));
 	return tree;
 }

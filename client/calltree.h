@@ -9,6 +9,7 @@
 
 #include "client/measure.h"
 #include "common/request.h"
+#include "common/tree.h"
 
 #define TREE_NONE UINT32_MAX
 #define TREE_TOP 0
@@ -50,7 +51,11 @@ struct calltree {
 	double seconds[SIDES];
 	ARRAY(struct tree_function) functions;
 	ARRAY(struct tree_node) nodes;
-	struct interner *strings, *function_keys, *node_keys, *process_keys;
+	struct interner *strings;
+	/* Only while it is built: */
+	struct interner *function_keys, *process_keys;
+	ARRAY(struct profile_node) outline; /* the nodes, small enough to search in cache */
+	struct tree_index outline_index;
 };
 
 /* `base` may be NULL. The tree does not refer to the profiles afterwards. */
@@ -96,7 +101,7 @@ struct tallies {
 
 /* Lists of what is below `root`, heaviest first: by self, or by total. Free their items. */
 struct tallies tally_functions(const struct calltree *tree, uint32_t root);
-struct tallies tally_stacks(const struct calltree *tree, uint32_t root);
+struct tallies tally_stacks(const struct calltree *tree, uint32_t root, size_t limit);
 struct tallies tally_children(const struct calltree *tree, uint32_t root);
 struct tallies tally_callers(const struct calltree *tree, uint32_t root, uint32_t function);
 struct tallies tally_callees(const struct calltree *tree, uint32_t root, uint32_t function);

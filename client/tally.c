@@ -15,6 +15,8 @@ bool tree_walk_next(const struct calltree *tree, struct tree_walk *walk)
 	const struct tree_node *node = &tree->nodes.items[walk->node];
 
 	if (!walk->leaving) {
+		if (node->next_sibling != TREE_NONE)
+			__builtin_prefetch(&tree->nodes.items[node->next_sibling]);
 		walk->leaving = node->first_child == TREE_NONE;
 		walk->node = walk->leaving ? walk->node : node->first_child;
 		return true;
@@ -159,17 +161,32 @@ static struct tally node_tally(const struct calltree *tree, uint32_t index)
 	return row;
 }
 
-struct tallies tally_stacks(const struct calltree *tree, uint32_t root)
+static void stacks_trim(struct tallies *rows, size_t limit)
 {
+	ARRAY_SORT(*rows, compare_self);
+	rows->count = MIN(rows->count, limit);
+}
+
+struct tallies tally_stacks(const struct calltree *tree, uint32_t root, size_t limit)
+{
+	AUTO_FREE bool *below = xcalloc(tree->nodes.count, sizeof(*below));
 	struct tallies rows = { 0 };
+	uint64_t least = 0;
 
-	for (struct tree_walk walk = { root }; tree_walk_next(tree, &walk);) {
-		const struct amount *self = tree->nodes.items[walk.node].self;
+	for (size_t i = root; i < tree->nodes.count && limit; i++) {
+		const struct amount *self = tree->nodes.items[i].self;
 
-		if (!walk.leaving && (self[SIDE_MAIN].weight || self[SIDE_BASE].weight))
-			ARRAY_PUSH(rows, node_tally(tree, walk.node));
+		below[i] = i == root || below[tree->nodes.items[i].parent];
+		if (!below[i] || self[SIDE_MAIN].weight < least ||
+		    !(self[SIDE_MAIN].weight || self[SIDE_BASE].weight))
+			continue;
+		ARRAY_PUSH(rows, node_tally(tree, i));
+		if (rows.count / 2 >= limit) {
+			stacks_trim(&rows, limit);
+			least = rows.items[limit - 1].self[SIDE_MAIN].weight;
+		}
 	}
-	ARRAY_SORT(rows, compare_self);
+	stacks_trim(&rows, limit);
 	return rows;
 }
 

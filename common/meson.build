@@ -1,4 +1,5 @@
 common_sources = files(
+  'index.c',
   'interner.c',
   'log.c',
   'path.c',
@@ -7,6 +8,7 @@ common_sources = files(
   'quantity.c',
   'request.c',
   'tables.c',
+  'tree.c',
   'util.c',
   'wire.c',
 )

@@ -91,14 +91,14 @@ static void functions_write(const struct calltree *tree, const struct tallies *f
 static void stacks_write(const struct calltree *tree, size_t limit, int lines,
 			 const struct output *output)
 {
-	CLEANUP(tallies) struct tallies stacks = tally_stacks(tree, TREE_TOP);
+	CLEANUP(tallies) struct tallies stacks = tally_stacks(tree, TREE_TOP, limit);
 	double whole = tree->nodes.items[TREE_TOP].total[SIDE_MAIN].weight;
 	int room =
 		output->columns ? lines * (output->columns - STACK_INDENT) - (lines - 1) * 25 : 160;
 
 	fputc('\n', output->file);
 	output_line(output, STYLE_BOLD, " SHARE  HOTTEST STACKS, INNERMOST FIRST");
-	for (size_t i = 0; i < MIN(stacks.count, limit); i++) {
+	for (size_t i = 0; i < stacks.count; i++) {
 		const struct tally *row = &stacks.items[i];
 		AUTO_FREE char *group =
 			text_fit(node_function(tree, node_group(tree, row->node))->name, 32);

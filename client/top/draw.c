@@ -191,7 +191,7 @@ static void headings_draw(struct top *top, enum view view, int y, const char *na
 static void preview_draw(struct top *top, int y, int lines)
 {
 	uint32_t group = top->rows.items[top->cursor].tally.node;
-	CLEANUP(tallies) struct tallies stacks = tally_stacks(top->tree, group);
+	CLEANUP(tallies) struct tallies stacks = tally_stacks(top->tree, group, lines);
 	AUTO_FREE char *heading =
 		xasprintf("HOT STACKS OF %s", node_function(top->tree, group)->name);
 

@@ -132,7 +132,7 @@ void top_rows_build(struct top *top)
 			tallies_sort_by_total(&functions);
 		rows_add(top, NULL, functions, 0);
 	} else if (place->view == VIEW_STACKS) {
-		rows_add(top, NULL, tally_stacks(tree, top->root), 0);
+		rows_add(top, NULL, tally_stacks(tree, top->root, SIZE_MAX), 0);
 	} else if (place->view == VIEW_CALLS) {
 		calls_add(top);
 	}

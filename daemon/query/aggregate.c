@@ -6,8 +6,8 @@
  */
 #include "daemon/query/aggregate.h"
 
+#include "common/tree.h"
 #include "daemon/query/cgroup.h"
-#include "daemon/store/tree.h"
 
 #define SAMPLE_KEY_BYTES offsetof(struct profile_sample, count)
 

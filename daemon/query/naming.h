@@ -4,9 +4,9 @@
  */
 #pragma once
 
+#include "common/index.h"
 #include "daemon/query/query.h"
 #include "daemon/store/dictionary.h"
-#include "daemon/store/index.h"
 
 /* The frames of the profile that one frame of the dictionary is, outermost first. */
 struct chain {

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "daemon/store/index.h"
+#include "common/index.h"
 
 void dictionary_init(struct dictionary *dictionary)
 {

@@ -8,8 +8,8 @@
  */
 #pragma once
 
+#include "common/tree.h"
 #include "daemon/store/dictionary.h"
-#include "daemon/store/tree.h"
 
 /* 96 bits, so that two stacks never share one. */
 struct stack_hash {

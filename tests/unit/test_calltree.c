@@ -84,6 +84,31 @@ static void recursion_counts_once(void **state)
 			 5);
 }
 
+static void the_heaviest_stacks_below_a_node(void **state)
+{
+	CLEANUP(calltree_free)
+	struct calltree *tree =
+		tree_make(LINES({ "b;x", 5 }, { "b;y", 2 }, { "a;x", 99 }, { "b;w;x", 3 },
+				{ "b", 1 }, { "b;z", 9 }, { "b;v", 4 }, { "c", 50 }, { "b;u", 6 }),
+			  NULL);
+	const struct tree_node *nodes = tree->nodes.items;
+	uint32_t b = nodes[nodes[nodes[TREE_TOP].first_child].first_child].next_sibling;
+	const uint64_t counts[] = { 9, 6, 5, 4, 3, 2, 1 };
+	const char *names = "uvwxyz";
+
+	for (uint32_t child = nodes[b].first_child; child != TREE_NONE;
+	     child = nodes[child].next_sibling)
+		assert_int_equal(*node_function(tree, child)->name, *names++);
+	assert_string_equal(names, "");
+	for (size_t limit = 0; limit < 10; limit++) {
+		CLEANUP(tallies) struct tallies stacks = tally_stacks(tree, b, limit);
+
+		assert_int_equal(stacks.count, MIN(limit, ARRAY_SIZE(counts)));
+		for (size_t i = 0; i < MIN(stacks.count, ARRAY_SIZE(counts)); i++)
+			assert_int_equal(stacks.items[i].self[SIDE_MAIN].count, counts[i]);
+	}
+}
+
 static void depth_needs_no_stack(void **state)
 {
 	enum {
@@ -171,6 +196,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(recursion_counts_once),
+		cmocka_unit_test(the_heaviest_stacks_below_a_node),
 		cmocka_unit_test(depth_needs_no_stack),
 		cmocka_unit_test(the_guilty_call_is_blamed),
 		cmocka_unit_test(unnamed_code_matches_across_builds),

@@ -1,6 +1,6 @@
 #include <pthread.h>
 
-#include "daemon/store/index.h"
+#include "common/index.h"
 #include "tests/unit/store_rig.h"
 
 static void expect_problem(const char *words)

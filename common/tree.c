@@ -1,4 +1,4 @@
-#include "daemon/store/tree.h"
+#include "common/tree.h"
 
 static uint32_t *slot_of(const struct tree_index *tree, const struct profile_node *nodes,
 			 const struct profile_node *node)

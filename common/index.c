@@ -1,4 +1,4 @@
-#include "daemon/store/index.h"
+#include "common/index.h"
 
 #include <sys/auxv.h>
 

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "common/index.h"
 #include "common/profile.h"
-#include "daemon/store/index.h"
 
 struct tree_index {
 	struct index index;
