@@ -53,6 +53,7 @@ def fill_payload(suite: Suite, payload: Path, command: str) -> None:
 def qemu_command(suite: Suite, options: argparse.Namespace) -> list[str]:
     # QEMU translates a library anew at each address, which makes exec three times slower.
     kernel_options = f"console={suite.console} quiet loglevel=3 panic=-1 norandmaps"
+    kernel_options += " print-fatal-signals=1"
     if suite.kind == "systemd":
         kernel_options += (" systemd.unit=suite.service systemd.show_status=no"
                            " systemd.mask=serial-getty@ttyS0.service systemd.mask=getty.target"
