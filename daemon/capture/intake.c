@@ -181,7 +181,7 @@ static void track_kernel_symbol(struct intake *intake, struct cursor record, int
 		kernel_names_note(intake->workshop.kernel, address, bytes, name, removed, time_ns);
 }
 
-void intake_track(struct intake *intake, const struct perf_event_header *header, int64_t time_ns)
+void intake_track(struct intake *intake, const struct record_header *header, int64_t time_ns)
 {
 	struct cursor record = cursor_at(header, header->size, sizeof(*header));
 
@@ -215,13 +215,16 @@ void intake_lose_track(struct intake *intake, int64_t until_ns)
 static void attach_space(struct intake *intake, struct job *job)
 {
 	struct sample *sample = &job->sample;
-	struct walk_start start = walk_start(&sample->user);
-	bool has_run =
-		!sample->kernel_depth || sample->user.stack_bytes || sample->user.branch_count;
+	const struct user_capture *user = &sample->user;
+	struct walk_start start = walk_start(user);
+	bool has_run = !sample->kernel_depth || user->stack_bytes || user->branch_count ||
+		       (!user->stack && user->chain_depth > 1);
 
-	/* A kernel thread, or a process in the middle of exec, has no user side. */
-	if (!sample->user.abi || processes_is_starting(intake->processes, sample->pid, has_run))
+	/* A kernel thread has no user side, nor a process in exec. Only a copy can show that. */
+	if (!user->abi)
 		job->end = END_ROOT;
+	else if (processes_is_starting(intake->processes, sample->pid, has_run))
+		job->end = user->stack || !user->chain ? END_ROOT : END_COPY_SHORT;
 	else if (sample->time_ns <= intake->blind_until_ns)
 		job->end = END_RECORDS_LOST;
 	else if (sample->pid <= 0) /* outside our PID namespace, or already reaped */

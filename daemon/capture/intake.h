@@ -20,7 +20,7 @@ void intake_begin(struct intake *intake);
 bool intake_end(struct intake *intake, int64_t until_ns, uint64_t *mark);
 
 /* A record of forks, execs, mappings, exits, cgroups or kernel symbols. */
-void intake_track(struct intake *intake, const struct perf_event_header *record, int64_t time_ns);
+void intake_track(struct intake *intake, const struct record_header *record, int64_t time_ns);
 
 /* Such records were lost, and are unreliable up to that time. */
 void intake_lose_track(struct intake *intake, int64_t until_ns);

@@ -13,17 +13,18 @@ struct pending_record {
 };
 
 static int64_t record_time_ns(const struct source *source, const struct ring *ring,
-			      uint64_t position)
+			      uint64_t position, struct record_header header)
 {
-	const struct perf_event_header *header = ring_at(ring, position);
 	uint64_t type = source->spec.attr.sample_type;
+	int64_t time_ns;
 
 	/* A sample has it after its task. Other records have it last, or before the CPU. */
-	if (header->type == PERF_RECORD_SAMPLE)
+	if (header.type == PERF_RECORD_SAMPLE)
 		position += type & PERF_SAMPLE_IP ? 24 : 16;
 	else
-		position += header->size - (type & PERF_SAMPLE_CPU ? 16 : 8);
-	return *(const int64_t *)ring_at(ring, position);
+		position += header.size - (type & PERF_SAMPLE_CPU ? 16 : 8);
+	ring_read(ring, position, &time_ns, sizeof(time_ns));
+	return time_ns;
 }
 
 /* A sample's fields are at its start, and the length of its stack is just before the next one. */
@@ -41,16 +42,16 @@ static void gather(struct merge *merge, struct source *source, unsigned cpu, siz
 	bool is_full = ring->bytes - (head - first) <= largest_bytes;
 
 	while (ring->tail < head) {
-		const struct perf_event_header *header = ring_at(ring, ring->tail);
-		int64_t time_ns = record_time_ns(source, ring, ring->tail);
+		struct record_header header = ring_header(ring, ring->tail);
+		int64_t time_ns = record_time_ns(source, ring, ring->tail, header);
 
 		/* Each sample is on pages of its own, and most are as long as the one before. */
-		prefetch_record(ring, ring->tail + PREFETCH_RECORDS * header->size);
-		if (time_ns > until_ns || !header->size)
+		prefetch_record(ring, ring->tail + PREFETCH_RECORDS * header.size);
+		if (time_ns > until_ns || !header.size)
 			break;
 		ARRAY_PUSH(merge->records,
 			   (struct pending_record){ time_ns, ring->tail, source, cpu });
-		ring->tail += header->size;
+		ring->tail += header.size;
 	}
 	if (is_full && ring->tail > first)
 		merge->records.items[merge->records.count - 1].ends_full_ring = true;

@@ -1,7 +1,6 @@
 #include "daemon/capture/ring.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -51,14 +50,13 @@ void ring_release(struct ring *ring)
 	__atomic_store_n(&ring->page->data_tail, ring->tail, __ATOMIC_RELEASE);
 }
 
-const struct perf_event_header *ring_record(const struct ring *ring, uint64_t position,
-					    void *scratch)
+const struct record_header *ring_record(const struct ring *ring, uint64_t position, void *scratch)
 {
-	const struct perf_event_header *record = ring_at(ring, position);
-	size_t to_end = ring->data + ring->bytes - (const uint8_t *)record;
+	const uint8_t *start = ring_at(ring, position);
+	size_t bytes = ring_header(ring, position).size;
 
-	if (record->size <= to_end)
-		return record;
-	memcpy(mempcpy(scratch, record, to_end), ring->data, record->size - to_end);
+	if (start - ring->data + bytes <= ring->bytes)
+		return (const struct record_header *)start;
+	ring_read(ring, position, scratch, bytes);
 	return scratch;
 }

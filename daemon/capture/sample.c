@@ -9,7 +9,7 @@ static const void *take_array(struct cursor *cursor, uint64_t count, size_t item
 }
 
 /* The chain is a marker and kernel addresses, then a marker and user addresses. */
-static void split_chain(struct sample *sample, const uint64_t *chain, size_t count)
+static void split_chain(struct sample *sample, const record_word *chain, size_t count)
 {
 	for (size_t i = 0; chain && i < count;) {
 		uint64_t marker = chain[i++];
@@ -54,7 +54,7 @@ static uint64_t optional_u64(struct cursor *cursor, bool is_present)
 }
 
 bool sample_decode(struct sample *sample, const struct perf_event_attr *attr,
-		   const struct perf_event_header *record)
+		   const struct record_header *record)
 {
 	struct cursor cursor = cursor_at(record, record->size, sizeof(*record));
 	uint64_t type = attr->sample_type;

@@ -1,8 +1,7 @@
 /* One sample as the kernel wrote it. Its pointers borrow from the record. */
 #pragma once
 
-#include <linux/perf_event.h>
-
+#include "daemon/capture/ring.h"
 #include "daemon/unwind/capture.h"
 
 struct sample {
@@ -12,7 +11,7 @@ struct sample {
 	uint64_t period, cgroup_id;
 	const uint8_t *raw; /* a tracepoint's fields; not kept past the source's `sample` hook */
 	size_t raw_bytes;
-	const uint64_t *kernel_chain; /* innermost first */
+	const record_word *kernel_chain; /* innermost first */
 	size_t kernel_depth;
 	struct user_capture user;
 
@@ -24,9 +23,9 @@ struct sample {
 /* Every source has these fields, so that each record's time is in a known place. */
 #define SAMPLE_TYPE_BASE (PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
 
-/* Reads a PERF_RECORD_SAMPLE that is aligned to 8 bytes. False if it is malformed. */
+/* Reads a PERF_RECORD_SAMPLE. False if it is malformed. */
 bool sample_decode(struct sample *sample, const struct perf_event_attr *attr,
-		   const struct perf_event_header *record);
+		   const struct record_header *record);
 
 /* How many bytes sample_copy() needs for what the pointers lead to; a multiple of 8. */
 size_t sample_payload_bytes(const struct sample *sample);

@@ -30,6 +30,10 @@
 #define REVIEW_NS NS_PER_S
 #define SWEEP_NS (2800 * NS_PER_MS)
 
+#define NO_STACK_COPIES                                                                            \
+	"only frame pointers lead to callers, since copying stacks could panic this kernel; "      \
+	"for whole stacks set kernel.panic_on_warn and kernel.warn_limit to 0, and restart profd"
+
 struct sampler {
 	const struct config *config;
 	struct store *store;
@@ -55,7 +59,7 @@ struct sampler {
 	struct merge merge;
 };
 
-static void on_tracking_record(void *context, const struct perf_event_header *record, unsigned cpu,
+static void on_tracking_record(void *context, const struct record_header *record, unsigned cpu,
 			       int64_t time_ns)
 {
 	struct sampler *sampler = context;
@@ -71,7 +75,7 @@ static bool on_clock_sample(void *context, struct sample *sample)
 	return true;
 }
 
-static void on_clock_record(void *context, const struct perf_event_header *record, unsigned cpu,
+static void on_clock_record(void *context, const struct record_header *record, unsigned cpu,
 			    int64_t time_ns)
 {
 	struct sampler *sampler = context;
@@ -295,6 +299,8 @@ static bool start(struct sampler *sampler, struct symbols *symbols)
 	sampler->kernel_max_hz = kernel_max_hz();
 	pace_review(&sampler->pace, now_ns, -1, sampler->kernel_max_hz);
 	add_own_sources(sampler, cpus);
+	if (!sampler->clock->spec.attr.sample_stack_user)
+		log_warning(NO_STACK_COPIES);
 
 	int opened = cpus_check(&sampler->cpus, sampler->tracking, now_ns);
 	if (opened <= 0) {
@@ -408,6 +414,8 @@ void sampler_status(struct sampler *sampler, json_object *status)
 
 	pthread_mutex_lock(&sampler->lock);
 	json_set_string(section, "cgroup", config->cgroup);
+	if (!sampler->clock->spec.attr.sample_stack_user)
+		json_set_string(section, "problem", NO_STACK_COPIES);
 	json_set_int(section, "cpus", sampler->cpus.online);
 	json_set_int(section, "frequency_hz", config->frequency_hz);
 	json_set_double(section, "effective_hz",

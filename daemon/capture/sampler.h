@@ -38,7 +38,7 @@ struct source_hooks {
 	/* Comes with count 1 and the period as its weight. False drops it. */
 	bool (*sample)(void *context, struct sample *sample);
 	/* Any other record of the source's rings, PERF_RECORD_LOST too. */
-	void (*record)(void *context, const struct perf_event_header *record, unsigned cpu,
+	void (*record)(void *context, const struct record_header *record, unsigned cpu,
 		       int64_t time_ns);
 	/* Every record up to that time has been delivered. */
 	void (*drained)(void *context, struct source *source, int64_t time_ns);
@@ -61,7 +61,7 @@ struct source_spec {
 	struct source_hooks hooks;
 };
 
-/* Asks for the time, task, cgroup, call chain, registers and stack of each sample. */
+/* Asks for each sample's time, task, cgroup, call chain, registers and, where it is safe, stack. */
 void source_attr_init(struct perf_event_attr *attr);
 
 /* Opens the event on every CPU. Returns 0 or the -errno of perf_event_open(2) or mmap(2). */

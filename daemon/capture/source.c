@@ -8,14 +8,23 @@
 
 #define MAX_GAP_PIECES 600
 
+/* The kernel warns of a record of odd size (see ring.h), and any program can bring one about. */
+static bool may_copy_stacks(void)
+{
+	return !read_setting("/proc/sys/kernel/panic_on_warn", 0) &&
+	       read_setting("/proc/sys/kernel/warn_limit", 0) != 1;
+}
+
 void source_attr_init(struct perf_event_attr *attr)
 {
+	bool copies = may_copy_stacks();
+
 	*attr = (struct perf_event_attr){
 		.size = sizeof(*attr),
 		.sample_type = SAMPLE_TYPE_BASE | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER |
-			       PERF_SAMPLE_STACK_USER | PERF_SAMPLE_CGROUP,
+			       PERF_SAMPLE_CGROUP | (copies ? PERF_SAMPLE_STACK_USER : 0),
 		.sample_regs_user = arch_sample_mask(),
-		.sample_stack_user = CAPTURE_STACK_BYTES,
+		.sample_stack_user = copies ? CAPTURE_STACK_BYTES : 0,
 		.sample_id_all = true,
 		.use_clockid = true,
 		.clockid = CLOCK_MONOTONIC,
@@ -166,7 +175,7 @@ void source_inject(struct source *source, const struct sample *sample)
 		report_loss(source, sample->count, sample->time_ns, sample->time_ns);
 }
 
-void source_deliver(struct source *source, unsigned cpu, const struct perf_event_header *record,
+void source_deliver(struct source *source, unsigned cpu, const struct record_header *record,
 		    int64_t time_ns)
 {
 	const struct source_hooks *hooks = &source->spec.hooks;

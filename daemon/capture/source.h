@@ -41,7 +41,7 @@ void source_free(struct source *source);
 int source_open_cpu(struct source *source, unsigned cpu);
 void source_close_cpu(struct source *source, unsigned cpu);
 
-void source_deliver(struct source *source, unsigned cpu, const struct perf_event_header *record,
+void source_deliver(struct source *source, unsigned cpu, const struct record_header *record,
 		    int64_t time_ns);
 
 /* The ring was found full. Counts what was lost, which a record would tell only after the next. */

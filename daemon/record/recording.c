@@ -49,13 +49,13 @@ static bool take_sample(void *context, struct sample *sample)
 	return wanted;
 }
 
-static void take_record(void *context, const struct perf_event_header *record, unsigned cpu,
+static void take_record(void *context, const struct record_header *record, unsigned cpu,
 			int64_t time_ns)
 {
 	struct recording *recording = context;
 
 	if (record->type == PERF_RECORD_LOST)
-		recording->totals.lost += ((const uint64_t *)(record + 1))[1];
+		recording->totals.lost += ((const record_word *)(record + 1))[1];
 }
 
 static int start_sampling(struct recording *recording)

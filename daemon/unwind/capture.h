@@ -8,13 +8,16 @@
 /* The most that a record can hold. It costs ring space, not time. */
 #define CAPTURE_STACK_BYTES 65528
 
+/* A word of a record, which may lie at any address. */
+typedef uint64_t record_word __attribute__((aligned(1)));
+
 struct user_capture {
-	uint64_t abi;		   /* PERF_SAMPLE_REGS_ABI_*; NONE in a kernel thread */
-	const uint64_t *registers; /* those of arch_sample_mask(), lowest bit first */
+	uint64_t abi;		      /* PERF_SAMPLE_REGS_ABI_*; NONE in a kernel thread */
+	const record_word *registers; /* those of arch_sample_mask(), lowest bit first */
 	size_t register_count;
 	const uint8_t *stack; /* from the stack pointer up */
 	size_t stack_bytes;
-	const uint64_t *chain; /* the kernel's walk of the frame pointers; chain[0] is the pc */
+	const record_word *chain; /* the kernel's walk of the frame pointers; chain[0] is the pc */
 	size_t chain_depth;
 	const struct perf_branch_entry *branches; /* an LBR call stack, innermost first */
 	size_t branch_count;

@@ -12,7 +12,7 @@
 enum walk_end {
 	END_ROOT,
 	END_COPY_LIMIT,	 /* deeper than the kernel copies */
-	END_COPY_SHORT,	 /* the kernel met a page that was not in memory */
+	END_COPY_SHORT,	 /* the kernel met a page that was not in memory, or made no copy */
 	END_OTHER_STACK, /* the callers are on another stack */
 	END_NO_RULE,
 	END_BAD_RULE,

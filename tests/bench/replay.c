@@ -13,7 +13,7 @@
 #define ROUNDS 500
 #define SAMPLES_A_DRAIN 64
 
-static ARRAY(struct perf_event_header *) records;
+static ARRAY(struct record_header *) records;
 
 static bool capture(struct perf_event_attr *attr, pid_t pid)
 {
@@ -25,8 +25,7 @@ static bool capture(struct perf_event_attr *attr, pid_t pid)
 		return false;
 	for (; records.count < DISTINCT_SAMPLES; usleep(20000)) {
 		for (uint64_t head = ring_head(&ring); ring.tail < head;) {
-			const struct perf_event_header *record =
-				ring_record(&ring, ring.tail, scratch);
+			const struct record_header *record = ring_record(&ring, ring.tail, scratch);
 
 			if (record->type == PERF_RECORD_SAMPLE)
 				ARRAY_PUSH(records, xmemdup(record, record->size));

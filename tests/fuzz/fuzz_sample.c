@@ -9,12 +9,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct perf_event_attr attr;
 	struct sample sample, copy;
 
-	if (size < sizeof(struct perf_event_header) || size > UINT16_MAX)
+	if (size < sizeof(struct record_header) || size > UINT16_MAX)
 		return 0;
 	AUTO_FREE char *line = strndup((const char *)data, size);
 	mapping_put(procfs_parse_mapping(line, 0));
 
-	AUTO_FREE struct perf_event_header *record = xmemdup(data, size);
+	AUTO_FREE char *odd = xmalloc(size + 1);
+	struct record_header *record = memcpy(odd + 1, data, size);
 	record->size = size;
 	source_attr_init(&attr);
 	attr.sample_type |=

@@ -1,43 +1,51 @@
 /* Reading rings, and the rate of sampling. */
+#include <sys/mman.h>
+
 #include "daemon/capture/merge.h"
 #include "daemon/capture/pace.h"
 #include "tests/unit/unit.h"
 
-#define RING_BYTES (256 * KIB)
+#define RING_BYTES (64 * KIB)
 #define CPUS 3
-
-struct made_up {
-	struct perf_event_header header;
-	uint64_t number, filler[7], task, time_ns;
-};
 
 static ARRAY(uint64_t) delivered;
 
-static void on_record(void *context, const struct perf_event_header *header, unsigned cpu,
+static void on_record(void *context, const struct record_header *header, unsigned cpu,
 		      int64_t time_ns)
 {
-	const struct made_up *record = (const struct made_up *)header;
+	uint64_t number;
 
-	assert_int_equal(record->time_ns, time_ns);
-	ARRAY_PUSH(delivered, record->number);
+	memcpy(&number, header + 1, sizeof(number));
+	assert_int_equal(number, time_ns);
+	ARRAY_PUSH(delivered, number);
 }
 
-static void write_record(struct ring *ring, uint64_t number)
+/* The number comes first, and again last as the record's time. */
+static void write_record(struct ring *ring, uint64_t number, uint16_t bytes)
 {
-	struct made_up record = { { PERF_RECORD_SWITCH, 0, sizeof(record) },
-				  number,
-				  .time_ns = number };
+	uint8_t record[256] = { 0 };
 
-	for (size_t at = 0; at < sizeof(record); at += 8)
-		memcpy((void *)ring_at(ring, ring->page->data_head + at), (char *)&record + at, 8);
+	memcpy(record, &(struct record_header){ PERF_RECORD_SWITCH, 0, bytes }, 8);
+	memcpy(record + 8, &number, 8);
+	memcpy(record + bytes - 8, &number, 8);
+	for (size_t at = 0; at < bytes; at++)
+		*(uint8_t *)ring_at(ring, ring->page->data_head + at) = record[at];
 	/* As a 32-bit kernel counts. */
-	ring->page->data_head = (uint32_t)(ring->page->data_head + sizeof(record));
+	ring->page->data_head = (uint32_t)(ring->page->data_head + bytes);
 }
 
-static void records_come_in_time_order_across_cpus_and_wraps(void **state)
+/* A read past its end is fatal. */
+static uint8_t *guarded_ring(void)
+{
+	uint8_t *data = mmap(NULL, 2 * RING_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	assert_int_equal(mprotect(data, RING_BYTES, PROT_READ | PROT_WRITE), 0);
+	return data;
+}
+
+static void records_of_any_size_come_in_time_order_across_cpus_and_wraps(void **state)
 {
 	static struct perf_event_mmap_page pages[CPUS];
-	static uint64_t data[CPUS][RING_BYTES / 8];
 	static struct merge merge;
 	struct source_cpu cpus[CPUS] = { 0 };
 	struct source source = { .spec.hooks.record = on_record,
@@ -48,12 +56,13 @@ static void records_come_in_time_order_across_cpus_and_wraps(void **state)
 
 	for (unsigned cpu = 0; cpu < CPUS; cpu++) {
 		pages[cpu].data_head = UINT32_MAX - 1023;
-		cpus[cpu].ring = (struct ring){ -1, &pages[cpu], (uint8_t *)data[cpu], RING_BYTES,
+		cpus[cpu].ring = (struct ring){ -1, &pages[cpu], guarded_ring(), RING_BYTES,
 						pages[cpu].data_head };
 	}
-	for (int round = 0; round < 100; round++) {
+	for (int round = 0; round < 500; round++) {
 		for (int i = 0; i < 300; i++)
-			write_record(&cpus[rand_r(&seed) % CPUS].ring, ++written);
+			write_record(&cpus[rand_r(&seed) % CPUS].ring, ++written,
+				     32 + rand_r(&seed) % 64);
 		/* The newest stay for the next round. */
 		assert_false(merge_drain(&merge, &source, NULL, written - 20));
 		assert_int_equal(delivered.count, written - 20);
@@ -117,7 +126,7 @@ static void the_kernels_limit_and_throttling_keep_the_weights(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(records_come_in_time_order_across_cpus_and_wraps),
+		cmocka_unit_test(records_of_any_size_come_in_time_order_across_cpus_and_wraps),
 		cmocka_unit_test(the_rate_drops_to_the_budget_and_comes_back),
 		cmocka_unit_test(the_kernels_limit_and_throttling_keep_the_weights),
 	};

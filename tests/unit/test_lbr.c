@@ -27,7 +27,7 @@ static void *calls[MAX_CALLS];
 static size_t call_count;
 
 static struct {
-	struct perf_event_header header;
+	struct record_header header;
 	uint64_t words[256];
 } record;
 
@@ -39,8 +39,8 @@ static void put(uint64_t word)
 
 static void build_record(size_t branches)
 {
-	record.header = (struct perf_event_header){ PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER,
-						    sizeof(record.header) };
+	record.header = (struct record_header){ PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER,
+						sizeof(record.header) };
 	put((uint64_t)gettid() << 32 | getpid());
 	put(clock_ns(CLOCK_MONOTONIC));
 	put(PERIOD);

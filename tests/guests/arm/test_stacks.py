@@ -144,6 +144,11 @@ def test_the_lazy_binder(lab):
     assert not count(stacks, "call_library;call_library")
 
 
+def test_records_of_odd_size(lab):
+    assert lab.profile(cc("odd_stack.c")).total() > 50
+    assert_share(lab.profile(cc("chain.c")), WHOLE + SPIN, 0.9)
+
+
 def test_go(lab):
     stacks = lab.profile("go build -ldflags='-s -w' -o subject $SRC/chain.go")
     in_main = Counter({stack: n for stack, n in stacks.items() if "main." in stack})

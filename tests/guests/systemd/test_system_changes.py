@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from harness import assert_share, count, wait_for
-from machine import (CONFIG, IN_KERNEL, STATE, WHOLE_CHAIN, Service, assert_weighed, burn, override,
-                     profiled_seconds, restart, service_pids, sh, stacks, status, sysctl)
+from harness import PROGRAMS, assert_share, count, wait_for
+from machine import (CONFIG, IN_KERNEL, STATE, WHOLE_CHAIN, Service, assert_weighed, burn, journal,
+                     override, profiled_seconds, restart, service_pids, sh, stacks, status, sysctl)
 
 pytestmark = pytest.mark.usefixtures("profd")
 
@@ -53,6 +53,24 @@ def test_a_cpu_is_offline_at_the_start():
     with cpu_1_offline():
         restart()
     wait_until_cpu_1_is_sampled()
+
+
+def test_an_odd_stack_pointer_harms_neither_the_kernel_nor_the_daemon():
+    sh(f"""cd /home/app; gcc -O2 -DCPU_MS=1000000 {PROGRAMS}/odd_stack.c -o odd
+           gcc -O0 -DCPU_MS=1000000 {PROGRAMS}/chain.c -o framed""")
+    # The kernel warns only once, so this comes first.
+    for setting in "kernel.panic_on_warn", "kernel.warn_limit":
+        with sysctl(setting, 1):
+            restart()
+            assert_weighed(burn(1, "/home/app/odd"), 0.3)
+            assert setting in sh("profctl status") and setting in journal()
+            assert_share(stacks(burn(1, "/home/app/framed").selector + " --comm framed"),
+                         r"^framed;\[truncated\];[^;]+;main;outer;inner", 0.8)
+
+    restart()
+    assert "problem" not in status()["sampling"]
+    assert_weighed(burn(2, "/home/app/odd"), 0.3)
+    assert_share(stacks(burn().selector + " --comm chain"), WHOLE_CHAIN, 0.9)
 
 
 def step_clock(seconds):
