@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "common/cursor.h"
 #include "daemon/record/metering.h"
 
 #define ALL_RINGS_BYTES (32 * MIB)
@@ -53,9 +54,10 @@ static void take_record(void *context, const struct record_header *record, unsig
 			int64_t time_ns)
 {
 	struct recording *recording = context;
+	struct cursor fields = cursor_at(record, record->size, sizeof(*record) + 8);
 
 	if (record->type == PERF_RECORD_LOST)
-		recording->totals.lost += ((const record_word *)(record + 1))[1];
+		recording->totals.lost += cursor_u64(&fields);
 }
 
 static int start_sampling(struct recording *recording)

@@ -5,7 +5,7 @@
 #include "daemon/capture/pace.h"
 #include "tests/unit/unit.h"
 
-#define RING_BYTES (64 * KIB)
+#define RING_BYTES (256 * KIB)
 #define CPUS 3
 
 static ARRAY(uint64_t) delivered;
@@ -13,11 +13,10 @@ static ARRAY(uint64_t) delivered;
 static void on_record(void *context, const struct record_header *header, unsigned cpu,
 		      int64_t time_ns)
 {
-	uint64_t number;
+	const record_word *end = (const record_word *)((const uint8_t *)header + header->size);
 
-	memcpy(&number, header + 1, sizeof(number));
-	assert_int_equal(number, time_ns);
-	ARRAY_PUSH(delivered, number);
+	assert_int_equal(end[-1], time_ns);
+	ARRAY_PUSH(delivered, *(const record_word *)(header + 1));
 }
 
 /* The number comes first, and again last as the record's time. */
@@ -59,7 +58,7 @@ static void records_of_any_size_come_in_time_order_across_cpus_and_wraps(void **
 		cpus[cpu].ring = (struct ring){ -1, &pages[cpu], guarded_ring(), RING_BYTES,
 						pages[cpu].data_head };
 	}
-	for (int round = 0; round < 500; round++) {
+	for (int round = 0; round < 2000; round++) {
 		for (int i = 0; i < 300; i++)
 			write_record(&cpus[rand_r(&seed) % CPUS].ring, ++written,
 				     32 + rand_r(&seed) % 64);
