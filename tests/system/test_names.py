@@ -10,7 +10,8 @@ from naming import UNNAMED, binaries, build, install, link, profile, split, watc
 
 INLINED = r";main;host;folded_in_\[i\](;|$)"
 
-# A file that goes with its process has to be there until the rings have been read.
+# A file that goes with its process has to be there until the rings have been read. That takes
+# 128 ms on one CPU, and longer if the process moves between CPUs.
 VANISHING_MS = 600
 
 
@@ -18,8 +19,8 @@ def stripped(name, *steps, flags="-g", **options):
     return "; ".join([build(name, flags, **options), split(name), *steps])
 
 
-def inlining(name, flags="-g", compiler="gcc"):
-    return build(name, flags, "inline.c", compiler)
+def inlining(name, flags="-g", compiler="gcc", **options):
+    return build(name, flags, "inline.c", compiler, **options)
 
 
 def contained(name, *steps):
@@ -57,7 +58,8 @@ CASES = {
     "exported": case(build("exported", "-s -rdynamic"), r";main(;exported\+0x[0-9a-f]+){3}(;|$)"),
     "mini": case(stripped("mini", "strip -g mini.debug; xz mini.debug",
                           "objcopy --add-section .gnu_debugdata=mini.debug.xz mini")),
-    "no-id": case(build("no-id", "-Wl,--build-id=none"), run="./no-id; sleep 0.3; rm no-id"),
+    "no-id": case(build("no-id", "-Wl,--build-id=none", cpu_ms=VANISHING_MS),
+                  run="./no-id; sleep 0.3; rm no-id"),
     "memfd": case(build("payload", cpu_ms=VANISHING_MS) + "; "
                   + build("memfd", "-DSTART=execs_from_memory", "lifecycle.c")),
     "namespace": case(
@@ -96,7 +98,8 @@ CASES = {
         "dwz -m debug/.dwz/shared -M /usr/lib/debug/.dwz/shared dwz twin", split("dwz"),
         install("dwz")]), INLINED, options="--inline"),
     "dwz-beside": case("; ".join([
-        inlining("dwz-beside"), inlining("twin"), "dwz -m common -M common dwz-beside twin"]),
+        inlining("dwz-beside", cpu_ms=VANISHING_MS), inlining("twin"),
+        "dwz -m common -M common dwz-beside twin"]),
         INLINED, run="./dwz-beside; sleep 0.5; rm dwz-beside common", options="--inline"),
 }
 EXTRAS = [
@@ -216,7 +219,7 @@ def test_better_files_that_come_later(space):
 @pytest.mark.parametrize("identity", ["", "-Wl,--build-id=none"])
 def test_each_build_at_a_path_keeps_its_own_names(space, identity):
     for name in "first", "second", "third":
-        space.shell(build(name, f"-g -Dspin={name} {identity}"))
+        space.shell(build(name, f"-g -Dspin={name} {identity}", cpu_ms=VANISHING_MS))
     daemon = space.profd()
     # Replaced while it runs, then rewritten in place.
     space.run("cp first subject; ./subject go & sleep 0.2; mv second subject; touch go; wait",
