@@ -126,9 +126,10 @@ def check_case(space, daemon, name):
     stacks = daemon.stacks("--cgroup", f"/{space.cgroup.name}/{name}", *options.split(),
                            suffixes=True)
     assert not count(stacks, "stale")
-    # The shell and its commands are in the cgroup too.
+    # The shell and its commands are in the cgroup too, and so is Go's start-up and scheduling.
     for stack in list(stacks):
-        if re.match(r"(bash|sh|unshare|mount|mv|cp|mkdir|rm|sleep|chroot);", stack):
+        if re.match(r"(bash|sh|unshare|mount|mv|cp|mkdir|rm|sleep|chroot"
+                    r"|go;runtime\.(rt0_go|mstart|mcall));", stack):
             del stacks[stack]
     assert_share(stacks, expected, 0.8)
 
