@@ -3,12 +3,15 @@
  * waits MODE SECONDS, where MODE is "known", "storm", "crowd", "stuck" or "faults".
  */
 #define _GNU_SOURCE
+#include <linux/perf_event.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -16,26 +19,43 @@
 #define NO_TAIL_CALL __asm__ volatile("")
 #define TIMED(total, call)                                                                         \
 	do {                                                                                       \
-		double before = now_us(CLOCK_MONOTONIC) - now_us(CLOCK_THREAD_CPUTIME_ID);         \
+		double before = off_cpu_us();                                                      \
 		call;                                                                              \
-		(total) += now_us(CLOCK_MONOTONIC) - now_us(CLOCK_THREAD_CPUTIME_ID) - before;     \
+		(total) += off_cpu_us() - before;                                                  \
 	} while (0)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static int there[2], back[2];
+static int there[2], back[2], task_clock;
 static double until_us;
 
-static double now_us(clockid_t clock)
+static double now_us(void)
 {
 	struct timespec now;
 
-	clock_gettime(clock, &now);
+	clock_gettime(CLOCK_MONOTONIC, &now);
 	return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
+}
+
+/*
+ * Grows while the main thread is switched out. The thread's CPU-time clock would not do: it leaves
+ * out what a hypervisor steals, which would then pass for a wait.
+ */
+static double off_cpu_us(void)
+{
+	double before_us;
+	uint64_t ran_ns;
+
+	do {
+		before_us = now_us();
+		if (read(task_clock, &ran_ns, sizeof(ran_ns)) != sizeof(ran_ns))
+			abort();
+	} while (now_us() - before_us > 1000);
+	return before_us - ran_ns / 1e3;
 }
 
 static int goes_on(void)
 {
-	return now_us(CLOCK_MONOTONIC) < until_us;
+	return now_us() < until_us;
 }
 
 KEPT static void in_sleep(int span_us)
@@ -192,9 +212,13 @@ static void faults(void)
 
 int main(int argc, char **argv)
 {
-	if (argc != 3 || pipe(there) || pipe(back))
+	struct perf_event_attr counter = { PERF_TYPE_SOFTWARE, sizeof(counter),
+					   PERF_COUNT_SW_TASK_CLOCK };
+
+	task_clock = syscall(SYS_perf_event_open, &counter, 0, -1, -1, 0);
+	if (argc != 3 || task_clock < 0 || pipe(there) || pipe(back))
 		return 2;
-	until_us = now_us(CLOCK_MONOTONIC) + strtod(argv[2], NULL) * 1e6;
+	until_us = now_us() + strtod(argv[2], NULL) * 1e6;
 	if (!strcmp(argv[1], "known"))
 		known();
 	if (!strcmp(argv[1], "storm"))

@@ -1,20 +1,33 @@
 """The daemon counts right, keeps within its budget, and says why when it cannot start."""
 
+import os
 import re
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import CHAIN, HZ, PROFD, assert_share, cc, count, having, wait_for
 
 
+def stolen_seconds():
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
+def run_for_cpu_time(space, command):
+    """The least and the most that it ran: the sampling clock ticks on while a hypervisor steals."""
+    before = stolen_seconds()
+    space.run(command)
+    return space.cpu_seconds(), space.cpu_seconds() + stolen_seconds() - before
+
+
 def test_counts_agree_with_cpu_time(space):
     space.shell(cc("chain.c", "-DCPU_MS=2000"))
     daemon = space.profd()
-    space.run("./subject & ./subject; wait; sleep 0.5")
+    least, most = run_for_cpu_time(space, "./subject & ./subject; wait; sleep 0.5")
     total = daemon.stacks().total() + daemon.status()["sampling"]["lost"]
-    assert total == pytest.approx(space.cpu_seconds() * HZ, rel=0.05)
+    assert 0.95 * least < total / HZ < 1.05 * most
 
 
 def test_only_the_cgroup_and_those_below_it_are_sampled(space):
@@ -60,12 +73,12 @@ def test_every_lost_sample_is_counted_and_reported(space):
     space.shell(cc("chain.c", "-DCPU_MS=1500"))
     daemon = space.profd()
     daemon.process.send_signal(signal.SIGSTOP)
-    space.run("exec ./subject")
+    least, most = run_for_cpu_time(space, "exec ./subject")
     daemon.process.send_signal(signal.SIGCONT)
     kept = daemon.stacks().total()
     lost = daemon.status()["sampling"]["lost"]
     assert lost > kept
-    assert kept + lost == pytest.approx(space.cpu_seconds() * HZ, rel=0.05)
+    assert 0.95 * least < (kept + lost) / HZ < 1.05 * most
     report = daemon.ctl("dump")
     assert re.search(r"\blost\b", report.stdout + report.stderr)
 
@@ -73,12 +86,12 @@ def test_every_lost_sample_is_counted_and_reported(space):
 def test_over_budget_it_samples_less_and_weights_stay_right(space):
     space.shell(cc("chain.c", "-DCPU_MS=6000"))
     daemon = space.profd("--cpu-budget", "0.02%", hz=1999)
-    space.run("exec ./subject")
+    least, most = run_for_cpu_time(space, "exec ./subject")
     total = daemon.stacks().total()
     sampling = daemon.status()["sampling"]
     assert sampling["thinned"] > total / 10
     assert sampling["samples"] + sampling["thinned"] == total
-    assert total + sampling["lost"] == pytest.approx(space.cpu_seconds() * 1999, rel=0.1)
+    assert 0.9 * least < (total + sampling["lost"]) / 1999 < 1.1 * most
 
 
 @pytest.mark.sanitizers
