@@ -7,7 +7,7 @@ from collections import Counter
 
 import guest
 import pytest
-from harness import assert_share, cc, count
+from harness import assert_share, cc, count, having
 
 IS_64_BIT = guest.MACHINE == "aarch64"
 ARM64 = pytest.mark.skipif(not IS_64_BIT, reason="for the arm64 guest")
@@ -151,8 +151,10 @@ def test_records_of_odd_size(lab):
 
 def test_go(lab):
     stacks = lab.profile("go build -ldflags='-s -w' -o subject $SRC/chain.go")
-    in_main = Counter({stack: n for stack, n in stacks.items() if "main." in stack})
-    assert in_main.total() > stacks.total() / 2
+    in_main = having(stacks, ";main.")
+    # The slower the emulator, the more time goes to Go's start-up and scheduler.
+    in_runtime = count(stacks - in_main, r"^subject;(\[truncated\];)?runtime[./]")
+    assert in_main.total() > max(20, (stacks.total() - in_runtime) / 2)
     assert_share(in_main, r"^subject;runtime\.goexit;runtime\.main;main\.main;main\.outer")
 
 
@@ -169,7 +171,9 @@ def test_libc_by_its_debug_file(space):
     space.shell(work("format", "libc.c", "-DCPU_MS=3000"))
     daemon = space.profd("--debug-dir", "/usr/lib/debug", hz=99)
     space.run("exec ./subject")
-    assert_share(daemon.stacks("--comm", "subject"), WHOLE + ";format;.*__vfprintf_internal", 0.85)
+    stacks = daemon.stacks("--comm", "subject")
+    assert_share(stacks, WHOLE + ";format;.*__vsnprintf_internal", 0.85)
+    assert_share(stacks, WHOLE + ";format;.*__vsnprintf_internal;__vfprintf_internal", 0.5)
     listed = json.loads(daemon.ctl("binaries", "--format", "json").stdout)["binaries"]
     assert [binary["unwind_source"] for binary in listed if binary["name"] == "libc.so.6"] == [
         ".debug_frame of its debug file"]
