@@ -20,6 +20,7 @@ static void split_chain(struct sample *sample, const record_word *chain, size_t 
 		if (marker == PERF_CONTEXT_KERNEL) {
 			sample->kernel_chain = chain + first;
 			sample->kernel_depth = i - first;
+			sample->user.is_in_kernel = true;
 		} else if (marker == PERF_CONTEXT_USER) {
 			sample->user.chain = chain + first;
 			sample->user.chain_depth = i - first;

@@ -94,6 +94,21 @@ static struct rule planted_rule(struct code *code, struct site site)
 	return found;
 }
 
+/*
+ * The first VFP instruction after a context switch traps. Until the kernel sets the pc back to try
+ * again, it is past an instruction that has not run, and vpush and vpop move the stack pointer.
+ */
+static bool follows_vpush_or_vpop(struct code *code, struct site site)
+{
+	uint32_t word = 0;
+
+	code->read(code, site.pc - 4, &word, sizeof(word));
+	if (site.is_thumb)
+		word = (word & 0xf000) == 0xe000 ? word << 16 | word >> 16 : 0;
+	word &= 0x0fbf0e00;
+	return word == 0x0d2d0a00 || word == 0x0cbd0a00;
+}
+
 static struct rule infer_with(const struct arch *arch, struct code *code, struct site site,
 			      const struct rule_span *body)
 {
@@ -105,6 +120,7 @@ static struct rule infer_with(const struct arch *arch, struct code *code, struct
 	site.is_thumb = is_thumb;
 	struct arm_inference inference = arm_infer(arch, code, site, body);
 
+	inference.rule.may_be_early = !site.is_return && follows_vpush_or_vpop(code, site);
 	if (inference.rule.kind || !site.is_jit || !inference.has_frame)
 		return inference.rule;
 	rule = arch->frame_rule;

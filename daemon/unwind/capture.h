@@ -22,4 +22,5 @@ struct user_capture {
 	const struct perf_branch_entry *branches; /* an LBR call stack, innermost first */
 	size_t branch_count;
 	uint64_t pc, sp; /* all that is known of a blocked thread, which has no `registers` */
+	bool is_in_kernel;
 };

@@ -47,9 +47,10 @@ struct rule {
 	bool is_signal_frame : 1; /* the caller was interrupted, and has made no call */
 	bool is_planted : 1;	  /* no call pushed the address that returns here */
 	bool is_inferred : 1;	  /* from the instructions: the return address must follow a call */
-	bool is_unproven : 1; /* a frame pointer that may be a caller's: look for skipped frames */
-	bool keeps_chain : 1; /* the frame pointer points at this frame's own record */
-	bool loses_sp : 1;    /* the caller's stack pointer is at the CFA or anywhere above */
+	bool is_unproven : 1;  /* a frame pointer that may be a caller's: look for skipped frames */
+	bool keeps_chain : 1;  /* the frame pointer points at this frame's own record */
+	bool loses_sp : 1;     /* the caller's stack pointer is at the CFA or anywhere above */
+	bool may_be_early : 1; /* in the kernel, sp may not have moved yet as the rule has it */
 	int32_t cfa_offset;
 	uint32_t lost; /* preserved registers that were overwritten, and saved who knows where */
 	union {

@@ -228,6 +228,8 @@ static enum walk_end step(struct walk *walk, const struct rule *rule)
 		return END_ROOT;
 	if (rule->kind == RULE_NONE)
 		return END_NO_RULE;
+	if (rule->may_be_early && walk->result->depth == 1 && walk->capture->is_in_kernel)
+		return END_NO_RULE;
 	if (walk->chain_next)
 		return follow_chain(walk, rule);
 	if ((rule->is_unproven && !fp_is_own(walk)) || (walk->sp_is_lost && !regain_sp(walk, rule)))

@@ -75,6 +75,20 @@ static void every_instruction_of_a_thumb_function(void **state)
 	assert_rule(ARM(thumb_function, 6, AT), ARM_SP, 8, -4);
 }
 
+static void the_kernel_may_not_have_run_a_vpush_or_vpop(void **state)
+{
+	/* push {r4, lr}; vpush {d8-d9}; load; call; vpop {d8-d9}; pop {r4, pc} */
+	const uint16_t thumb[] = { T_PUSH_R4_LR, 0xed2d, 0x8b04,      T_LOAD, T_CALL,
+				   0xecbd,	 0x8b04, T_POP_R4_PC, T_NOP };
+	const uint32_t a32[] = { 0xe92d4010, 0xed2d8b04, A_MOV, A_CALL, 0xecbd8b04, 0xe8bd8010 };
+
+	assert_rule(ARM(thumb, 3, AT), ARM_SP, 24, -4);
+	assert_true(ARM(thumb, 3, AT).may_be_early && ARM(thumb, 8, AT).may_be_early);
+	assert_false(ARM(thumb, 1, AT).may_be_early || ARM(thumb, 4, AT).may_be_early);
+	assert_true(ARM(a32, 2, AT).may_be_early && ARM(a32, 5, AT).may_be_early);
+	assert_false(ARM(a32, 1, AT).may_be_early || ARM(a32, 3, AT).may_be_early);
+}
+
 static void the_three_frame_layouts(void **state)
 {
 	/* push {fp, lr}; add fp, sp, #4; sub sp, sp, r0; call; sub sp, fp, #4; pop {fp, pc} */
@@ -387,6 +401,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_instruction_of_a_thumb_function),
+		cmocka_unit_test(the_kernel_may_not_have_run_a_vpush_or_vpop),
 		cmocka_unit_test(the_three_frame_layouts),
 		cmocka_unit_test(a_call_that_never_returns),
 		cmocka_unit_test(nothing_is_guessed),

@@ -136,6 +136,14 @@ def test_no_false_frame_among_short_functions(lab, compiler, flags):
     assert_share(inside, WHOLE, 0.97)
 
 
+@ARMHF
+@pytest.mark.parametrize("flags", [case("inferred", NO_TABLES), case("exidx", TABLES),
+                                   case("cfi", "-g -marm")])
+def test_a_vpush_that_traps_skips_no_frame(lab, flags):
+    stacks = having(lab.profile(cc("vpush.c", f"-DCPU_MS=4000 {flags}")), ";pushes")
+    assert_share(stacks, WHOLE + r";sleeps;pushes$|^subject;\[truncated\];pushes$", 1)
+
+
 def test_the_lazy_binder(lab):
     lab.profile(RED + "; " + cc("plt.c", "-DCALLS=1000 ./red.so -Wl,-z,lazy"),
                 "LD_BIND_NOT=1 exec ./subject")
