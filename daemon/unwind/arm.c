@@ -96,17 +96,21 @@ static struct rule planted_rule(struct code *code, struct site site)
 
 /*
  * The first VFP instruction after a context switch traps. Until the kernel sets the pc back to try
- * again, it is past an instruction that has not run, and vpush and vpop move the stack pointer.
+ * again, it is past an instruction that has not run, which matters for vpush and vpop. In Thumb
+ * code it starts out in the middle of the instruction.
  */
-static bool follows_vpush_or_vpop(struct code *code, struct site site)
+static bool may_be_in_vfp_trap(struct code *code, struct site site)
 {
-	uint32_t word = 0;
+	uint16_t halves[3] = { 0 };
 
-	code->read(code, site.pc - 4, &word, sizeof(word));
-	if (site.is_thumb)
-		word = (word & 0xf000) == 0xe000 ? word << 16 | word >> 16 : 0;
-	word &= 0x0fbf0e00;
-	return word == 0x0d2d0a00 || word == 0x0cbd0a00;
+	code->read(code, site.pc - 4, halves, sizeof(halves));
+	if (site.is_thumb && (halves[1] & 0xfc00) == 0xec00 && (halves[2] & 0x0e00) == 0x0a00)
+		return true;
+	unsigned high = halves[!site.is_thumb], low = halves[site.is_thumb];
+
+	if ((site.is_thumb && high >> 12 != 0xe) || (low & 0x0e00) != 0x0a00)
+		return false;
+	return (high & 0x0fbf) == 0x0d2d || (high & 0x0fbf) == 0x0cbd;
 }
 
 static struct rule infer_with(const struct arch *arch, struct code *code, struct site site,
@@ -120,7 +124,7 @@ static struct rule infer_with(const struct arch *arch, struct code *code, struct
 	site.is_thumb = is_thumb;
 	struct arm_inference inference = arm_infer(arch, code, site, body);
 
-	inference.rule.may_be_early = !site.is_return && follows_vpush_or_vpop(code, site);
+	inference.rule.may_be_early = !site.is_return && may_be_in_vfp_trap(code, site);
 	if (inference.rule.kind || !site.is_jit || !inference.has_frame)
 		return inference.rule;
 	rule = arch->frame_rule;

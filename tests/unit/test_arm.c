@@ -84,6 +84,7 @@ static void the_kernel_may_not_have_run_a_vpush_or_vpop(void **state)
 
 	assert_rule(ARM(thumb, 3, AT), ARM_SP, 24, -4);
 	assert_true(ARM(thumb, 3, AT).may_be_early && ARM(thumb, 8, AT).may_be_early);
+	assert_true(ARM(thumb, 2, AT).may_be_early);
 	assert_false(ARM(thumb, 1, AT).may_be_early || ARM(thumb, 4, AT).may_be_early);
 	assert_true(ARM(a32, 2, AT).may_be_early && ARM(a32, 5, AT).may_be_early);
 	assert_false(ARM(a32, 1, AT).may_be_early || ARM(a32, 3, AT).may_be_early);
