@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/unwind/arm_decode.h"
+#include "daemon/unwind/arm_flow.h"
 #include "daemon/unwind/arm_infer.h"
 
 #define NATIVE_REGISTERS 16
@@ -95,21 +96,25 @@ static struct rule planted_rule(struct code *code, struct site site)
 }
 
 /*
- * The first VFP instruction after a context switch traps. Until the kernel sets the pc back to try
- * again, it is past an instruction that has not run, which matters for vpush and vpop. In Thumb
- * code it starts out in the middle of the instruction.
+ * The first VFP or NEON instruction after a context switch traps. Until the kernel sets the pc back
+ * to try again, it is past an instruction that has not run, which matters if that moves sp. In
+ * Thumb code it starts out in the middle of the instruction, whose second half reads as another.
  */
 static bool may_be_in_vfp_trap(struct code *code, struct site site)
 {
-	uint16_t halves[3] = { 0 };
+	uint16_t halves[2] = { 0 };
 
+	if (site.is_thumb && thumb_is_second_half(code, site.pc))
+		return site.pc % 4 || !arm_is_literal(code, (site.pc - 4) | THUMB_BIT);
 	code->read(code, site.pc - 4, halves, sizeof(halves));
-	if (site.is_thumb && (halves[1] & 0xfc00) == 0xec00 && (halves[2] & 0x0e00) == 0x0a00)
-		return true;
 	unsigned high = halves[!site.is_thumb], low = halves[site.is_thumb];
 
+	/* vld or vst, with writeback to sp */
+	if ((high & 0xff1f) == (site.is_thumb ? 0xf90d : 0xf40d))
+		return bits(low, 0, 4) != ARM_PC;
 	if ((site.is_thumb && high >> 12 != 0xe) || (low & 0x0e00) != 0x0a00)
 		return false;
+	/* vpush or vpop */
 	return (high & 0x0fbf) == 0x0d2d || (high & 0x0fbf) == 0x0cbd;
 }
 

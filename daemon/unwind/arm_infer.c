@@ -182,20 +182,11 @@ static struct rule follow_from_call(struct inference *inference)
 /* Either half of a wide Thumb instruction, or of a literal, can look like a narrow PUSH. */
 static bool is_instruction(struct inference *inference, uint64_t address)
 {
-	unsigned wide_halves = 0;
-	uint16_t half;
-
 	if (inference->arch->machine != EM_ARM)
 		return true;
 	if (arm_is_thumb(inference->code, address & ~UINT64_C(3)) == !inference->site.is_thumb)
 		return false;
-	/* Only a wide instruction starts with so high a halfword, so any other ends one. */
-	while ((address & THUMB_BIT) && wide_halves < MAX_STUB_INSTRUCTIONS &&
-	       inference->code->read(inference->code, address - 3 - 2 * wide_halves, &half, 2) ==
-		       2 &&
-	       thumb_is_wide(half))
-		wide_halves++;
-	if (wide_halves % 2 &&
+	if ((address & THUMB_BIT) && thumb_is_second_half(inference->code, address - 1) &&
 	    (address % 4 != 1 || (arm_is_thumb(inference->code, address - 5) == 1 &&
 				  !arm_is_literal(inference->code, address - 4))))
 		return false;

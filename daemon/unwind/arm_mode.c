@@ -10,6 +10,7 @@
 #define WINDOW_WORDS 12
 #define MAX_EVIDENCE 14
 #define MIN_EVIDENCE 3
+#define MAX_WIDE_HALVES 64
 
 /* About the logarithm of how much likelier the word is in A32 code than in Thumb. */
 static int weigh(uint32_t word)
@@ -88,4 +89,16 @@ int arm_is_thumb(struct code *code, uint64_t address)
 	int evidence = weigh(word) + (ends_run(word) ? before + after / 2 : before / 2 + after);
 
 	return abs(evidence) < MIN_EVIDENCE ? -1 : evidence < 0;
+}
+
+/* Only a wide instruction starts with so high a halfword, so any other ends one. */
+bool thumb_is_second_half(struct code *code, uint64_t address)
+{
+	unsigned count = 0;
+	uint16_t half;
+
+	while (count < MAX_WIDE_HALVES &&
+	       code->read(code, address - 2 - 2 * count, &half, 2) == 2 && thumb_is_wide(half))
+		count++;
+	return count % 2;
 }

@@ -1,11 +1,16 @@
-/* On 32-bit ARM, the vpush in pushes() is the first VFP instruction after each sleep, and traps. */
+/* On 32-bit ARM, pushes() has the first VFP or NEON instruction after each sleep, which traps. */
 #include <unistd.h>
 
 #include "subject.h"
 
 FRAME static void pushes(void)
 {
+#ifdef NEON
+	/* The second half of this one reads as "add sp, #16". No caller keeps anything in d11. */
+	__asm__ volatile("vhadd.s8 d11, d0, d4" ::: "r4", "lr");
+#else
 	__asm__ volatile("nop" ::: "d8", "d9", "lr");
+#endif
 }
 
 /* Its frame is as large as the vpush, so a rule that is early skips just this function. */

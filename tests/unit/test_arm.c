@@ -90,6 +90,27 @@ static void the_kernel_may_not_have_run_a_vpush_or_vpop(void **state)
 	assert_false(ARM(a32, 1, AT).may_be_early || ARM(a32, 3, AT).may_be_early);
 }
 
+static void the_kernel_may_hold_a_pc_inside_any_wide_instruction(void **state)
+{
+	/* vhadd.s8 d11, d0, d4; vmov r0, s0; mul r0, r1, r2; vld1.8 {d0}, [r1]; a call backwards */
+	const uint16_t thumb[] = { T_PUSH_R4_LR, 0xef00, 0xb004, 0xee10, 0x0a10, 0xfb01,
+				   0xf002,	 0xf921, 0x070f, 0xf7ff, 0xff00, T_POP_R4_PC };
+
+	for (unsigned i = 1; i < ARRAY_SIZE(thumb); i++)
+		assert_int_equal(ARM(thumb, i, AT).may_be_early, i % 2 == 0);
+}
+
+static void the_kernel_may_not_have_run_a_vector_load_that_moves_sp(void **state)
+{
+	/* vld1.8 {d0}, [sp]; vld1.8 {d0}, [sp]! */
+	const uint16_t thumb[] = { T_PUSH_R4_LR, T_SUB_SP_8, 0xf92d,	  0x070f,
+				   0xf92d,	 0x070d,     T_POP_R4_PC, T_NOP };
+	const uint32_t a32[] = { 0xe92d4010, 0xe24dd008, 0xf42d070f, 0xf42d070d, 0xe8bd8010 };
+
+	assert_false(ARM(thumb, 4, AT).may_be_early || ARM(a32, 3, AT).may_be_early);
+	assert_true(ARM(thumb, 6, AT).may_be_early && ARM(a32, 4, AT).may_be_early);
+}
+
 static void the_three_frame_layouts(void **state)
 {
 	/* push {fp, lr}; add fp, sp, #4; sub sp, sp, r0; call; sub sp, fp, #4; pop {fp, pc} */
@@ -403,6 +424,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_instruction_of_a_thumb_function),
 		cmocka_unit_test(the_kernel_may_not_have_run_a_vpush_or_vpop),
+		cmocka_unit_test(the_kernel_may_hold_a_pc_inside_any_wide_instruction),
+		cmocka_unit_test(the_kernel_may_not_have_run_a_vector_load_that_moves_sp),
 		cmocka_unit_test(the_three_frame_layouts),
 		cmocka_unit_test(a_call_that_never_returns),
 		cmocka_unit_test(nothing_is_guessed),

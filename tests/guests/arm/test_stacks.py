@@ -138,8 +138,9 @@ def test_no_false_frame_among_short_functions(lab, compiler, flags):
 
 @ARMHF
 @pytest.mark.parametrize("flags", [case("inferred", NO_TABLES), case("exidx", TABLES),
-                                   case("cfi", "-g -marm")])
-def test_a_vpush_that_traps_skips_no_frame(lab, flags):
+                                   case("cfi", "-g -marm"),
+                                   case("neon", f"-DNEON -mfpu=neon {NO_TABLES}")])
+def test_a_vector_instruction_that_traps_skips_no_frame(lab, flags):
     stacks = having(lab.profile(cc("vpush.c", f"-DCPU_MS=4000 {flags}")), ";pushes")
     assert_share(stacks, WHOLE + r";sleeps;pushes$|^subject;\[truncated\];pushes$", 1)
 
